@@ -1,0 +1,1 @@
+"""Pure formulas, by operator family. docs/formulas.md derives them."""

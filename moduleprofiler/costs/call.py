@@ -1,0 +1,69 @@
+"""One operator call, as a formula sees it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+@dataclass(slots=True)
+class Call:
+    """Arguments and result. Formulas read shapes from them, and values only where shapes cannot tell."""
+
+    name: str
+    positions: Mapping[str, int]
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    inputs: list[torch.Tensor]
+    outputs: list[torch.Tensor]
+    result: Any = None
+
+    def get(self, *names: str, default: Any = None) -> Any:
+        """The argument that the schema knows by one of these names."""
+        for name in names:
+            position = self.positions.get(name)
+            if position is not None:
+                return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
+        return default
+
+    def has(self, *names: str) -> bool:
+        """Whether an optional tensor was given."""
+        value = self.get(*names)
+        return isinstance(value, torch.Tensor) and value.numel() > 0
+
+    def operands(self) -> list[torch.Tensor]:
+        """The inputs, and any `out=` tensors."""
+        return self.inputs + [value for value in self.kwargs.values() if isinstance(value, torch.Tensor)]
+
+    @property
+    def first(self) -> torch.Tensor:
+        return self.inputs[0]
+
+    @property
+    def out(self) -> torch.Tensor:
+        return self.outputs[0]
+
+    @property
+    def is_integer(self) -> bool:
+        """Index and mask arithmetic, which is not floating-point work."""
+        return not any(t.is_floating_point() or t.is_complex() or t.is_quantized for t in self.inputs + self.outputs)
+
+
+_SPARSE = {torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc}
+
+
+def is_sparse(tensor: torch.Tensor) -> bool:
+    return tensor.layout in _SPARSE
+
+
+def stored(tensor: torch.Tensor) -> int:
+    """Elements that take part in arithmetic: of a sparse tensor, only the stored ones."""
+    if not is_sparse(tensor):
+        return tensor.numel()
+    return (tensor._values() if tensor.is_sparse else tensor.values()).numel()
+
+
+def vectors(tensor: torch.Tensor) -> int:
+    """How many vectors lie along the last axis."""
+    return tensor.numel() // max(tensor.size(-1), 1)
