@@ -1,0 +1,1 @@
+"""What every format shares: tables, captions, notes, number formats and charts."""

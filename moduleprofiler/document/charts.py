@@ -1,0 +1,36 @@
+"""What a chart shows. exporters/figures.py draws it."""
+
+from dataclasses import dataclass, field
+
+from .numbers import Quantity
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    quantity: Quantity = Quantity.PLAIN
+    # The column that it shows.
+    key: str = ""
+
+
+@dataclass(frozen=True)
+class BarChart:
+    title: str
+    axis: Axis
+    bars: list[tuple[str, float]]
+    # If given, each bar is labelled with its share of this.
+    total: float | None = None
+
+
+@dataclass(frozen=True)
+class PointChart:
+    title: str
+    x: Axis
+    y: Axis
+    series: dict[str, list[tuple[float, float]]]
+    # "lines", "steps", or "scatter", where each series is one named point.
+    style: str = "lines"
+    callouts: list[tuple[float, float, str]] = field(default_factory=list)
+
+
+Chart = BarChart | PointChart

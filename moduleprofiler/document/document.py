@@ -1,0 +1,60 @@
+"""All that an exporter sees."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .charts import Chart
+from .numbers import Quantity, format_amount
+from .table import Table
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A headline number."""
+
+    # Letters only, so that it can be part of a LaTeX command's name.
+    key: str
+    title: str
+    quantity: Quantity
+    value: float
+    detail: str = ""
+
+    @property
+    def text(self) -> str:
+        return format_amount(self.quantity, self.value)
+
+
+@dataclass(frozen=True)
+class Explorer:
+    """The whole tree, for a format in which the reader opens and closes rows."""
+
+    table: Table
+    # By title: the key, in each row's values, of a measure that can size the icicle chart.
+    measures: Mapping[str, str]
+    # By module name: its operators, as rows of text under `operator_headings`.
+    operators: Mapping[str, list[list[str]]]
+    operator_headings: list[str]
+
+
+@dataclass(frozen=True)
+class Document:
+    """One table for a page, and what larger formats add. Those parts are functions, since they are slow to make."""
+
+    title: str
+    caption: str
+    label: str | None
+    table: Table
+    # The selected rows with exact values, for formats that hold data.
+    data: Callable[[], Table]
+    # Everything, in JSON types.
+    plain: Callable[[], dict[str, Any]]
+    figures: list[Figure] = field(default_factory=list)
+    environment: list[tuple[str, str]] = field(default_factory=list)
+    # Why the numbers may be incomplete. These are among the table's notes as well.
+    warnings: list[str] = field(default_factory=list)
+    explorer: Callable[[], Explorer | None] = lambda: None
+    # Further tables: whole and exact, or cut to the few rows that a reader wants.
+    appendices: Callable[[], list[Table]] = list
+    summaries: Callable[[], list[Table]] = list
+    charts: Callable[[], list[Chart]] = list

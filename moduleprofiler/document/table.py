@@ -1,0 +1,112 @@
+"""A table, independent of any format."""
+
+import enum
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .numbers import NOT_MEASURED, NumberFormat
+
+BOLD_IS_BEST = "Bold is best."
+
+
+class Role(enum.Enum):
+    ITEM = enum.auto()
+    # A heading for the indented rows below it. Its values are their sum, so flat formats leave them out.
+    GROUP = enum.auto()
+    # What a parent does itself.
+    OWN = enum.auto()
+    # All that the selection leaves out.
+    OTHER = enum.auto()
+    # A part of the row above it, such as one of its operators.
+    DETAIL = enum.auto()
+    TOTAL = enum.auto()
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column. It holds numbers if it has a `format`, and text otherwise."""
+
+    key: str
+    title: str
+    format: NumberFormat | None = None
+    to_text: Callable[[Any], str] = str
+    # A narrow page may leave it out.
+    optional: bool = False
+    # Its values are parts of the footer's.
+    has_shares: bool = False
+    # "↑" or "↓", for the direction that is better.
+    arrow: str = ""
+
+    @property
+    def unit(self) -> str:
+        """What follows the title, such as `(M)`."""
+        return " ".join(filter(None, (f"({self.format.unit})" if self.format and self.format.unit else "", self.arrow)))
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title} {self.unit}".rstrip()
+
+
+@dataclass(slots=True)
+class Row:
+    # Exact values, by field key.
+    values: Mapping[str, Any]
+    role: Role = Role.ITEM
+    indent: int = 0
+    # Shown in the first column in place of its value, such as a name relative to the group.
+    label: str | None = None
+    # Follows the label when the table has no type column and the name alone says too little.
+    qualifier: str = ""
+    # Shown in place of values, by field key.
+    texts: Mapping[str, str] = field(default_factory=dict)
+    # The keys of the fields in which this row is the best.
+    best: Collection[str] = ()
+    # Whether an interactive group starts expanded.
+    is_open: bool = True
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    fields: list[Field]
+    rows: list[Row]
+    footer: Row | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def all_rows(self) -> list[Row]:
+        return self.rows if self.footer is None else [*self.rows, self.footer]
+
+    def text(self, row: Row, column: Field) -> str:
+        """A cell as it is displayed, before any escaping."""
+        if column.key in row.texts:
+            return row.texts[column.key]
+        if column is self.fields[0] and row.label is not None:
+            needs_type = row.qualifier and all(other.key != "type" for other in self.fields)
+            return f"{row.label} ({row.qualifier})" if needs_type else row.label
+        if column.key not in row.values:
+            return ""
+        value = row.values[column.key]
+        if column.format is not None:
+            return column.format.text(value)
+        return NOT_MEASURED if value is None else column.to_text(value)
+
+    def flat_texts(self, row: Row) -> list[str]:
+        """A row for formats that cannot set subtotals apart: a group is only a heading."""
+        is_heading = row.role is Role.GROUP
+        return [
+            "" if is_heading and position and column.key != "type" else self.text(row, column)
+            for position, column in enumerate(self.fields)
+        ]
+
+    def share(self, row: Row, column: Field) -> float | None:
+        total = self.footer.values.get(column.key) if self.footer and column.has_shares else None
+        value = row.values.get(column.key)
+        return float(value / total) if total and value is not None and 0 <= value / total <= 1.000001 else None
+
+    def narrowings(self) -> "list[Table]":
+        """This table, then versions of it without optional columns, in order of preference."""
+        optional = [column.key for column in self.fields if column.optional]
+        drops = [[], *([key] for key in optional), *([optional] if len(optional) > 1 else [])]
+        return [replace(self, fields=[column for column in self.fields if column.key not in drop]) for drop in drops]

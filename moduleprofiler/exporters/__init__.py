@@ -1,0 +1,1 @@
+"""One class for each format. Each sees only a Document, and owns its escaping."""

@@ -1,0 +1,25 @@
+"""What every exporter is."""
+
+import abc
+import inspect
+from typing import ClassVar
+
+from ..document.document import Document
+
+
+class Exporter(abc.ABC):
+    """Turns a `Document` into one format. The parameters of its `__init__` are that format's options."""
+
+    name: ClassVar[str]
+    """The name for `export(name)` and `--format`."""
+    extensions: ClassVar[tuple[str, ...]] = ()
+    """The file extensions for `save()`, such as `(".tex",)`."""
+
+    @abc.abstractmethod
+    def render(self, document: Document) -> str | bytes:
+        """The file's content. Text is written as UTF-8."""
+
+    @classmethod
+    def option_names(cls) -> tuple[str, ...]:
+        """The options of this format."""
+        return tuple(inspect.signature(cls).parameters)

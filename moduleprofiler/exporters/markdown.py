@@ -1,0 +1,49 @@
+"""A GitHub table that is aligned in its source too."""
+
+import re
+
+from rich.cells import cell_len
+
+from ..document.document import Document
+from ..document.table import Role, Row, Table
+from ..document.text import printable
+from .base import Exporter
+from .text import aligned_digits, padded
+
+# An underscore inside a word is not markup, and names are full of them. The colons and dots would make links or emoji.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|[\w+-]+:)|(?<=www)\.")
+
+
+def escape(text: str) -> str:
+    return _MARKUP.sub(lambda found: f"\\{found[0]}", printable(text).strip())
+
+
+def _cells(table: Table, row: Row) -> list[str]:
+    cells = []
+    for field, text in zip(table.fields, table.flat_texts(row), strict=True):
+        cell = text if field.format is not None else escape(text)
+        is_first = field is table.fields[0]
+        if cell and (field.key in row.best or (is_first and row.role is Role.TOTAL)):
+            cell = f"**{cell}**"
+        elif cell and is_first and row.role in (Role.GROUP, Role.DETAIL):
+            cell = f"*{cell}*"
+        # Leading spaces would be trimmed.
+        cells.append("&emsp;" * row.indent + cell if is_first else aligned_digits(cell, field))
+    return cells
+
+
+class MarkdownExporter(Exporter):
+    name = "markdown"
+
+    def render(self, document: Document) -> str:
+        table = document.table
+        grid = [[escape(field.heading) for field in table.fields], *(_cells(table, row) for row in table.all_rows)]
+        widths = [max(3, *map(cell_len, column)) for column in zip(*grid, strict=True)]
+        rights = [field.format is not None for field in table.fields]
+        grid.insert(
+            1, ["-" * (w - 1) + ":" if right else ":" + "-" * (w - 1) for w, right in zip(widths, rights, strict=True)]
+        )
+        lines = [f"| {' | '.join(map(padded, cells, widths, rights))} |" for cells in grid]
+        caption = escape(document.caption)
+        paragraphs = [caption and f"**{caption}**", "\n".join(lines), escape(" ".join(table.notes))]
+        return "\n\n".join(filter(None, paragraphs)) + "\n"

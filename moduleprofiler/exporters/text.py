@@ -1,0 +1,130 @@
+"""A tree for a terminal."""
+
+import os
+import shutil
+import sys
+import textwrap
+from typing import Any
+
+from rich.cells import cell_len
+from rich.style import Style
+
+from ..document.document import Document
+from ..document.table import BOLD_IS_BEST, Field, Role, Row, Table
+from ..document.text import printable, shortened
+from .base import Exporter
+
+_STAND_INS = {"×": "x", "–": "-", "…": "~", "→": ">", "µ": "u", "Δ": "d", "≈": "~", "·": "*", "↑": "^", "↓": "v"}
+_STAND_INS |= {"²": "^2", "³": "^3", "⁴": "^4", "│": "|", "├": "|", "└": "`", "─": "-"}
+_STYLES = {Role.GROUP: "cyan", Role.OWN: "dim", Role.OTHER: "dim", Role.DETAIL: "dim italic", Role.TOTAL: "bold"}
+_GAP = "  "
+_NARROWEST = 6
+
+
+def console_options() -> dict[str, Any]:
+    """The options that suit standard output as it is now."""
+    is_terminal = sys.stdout is not None and hasattr(sys.stdout, "isatty") and sys.stdout.isatty()
+    return {
+        "width": shutil.get_terminal_size((120, 24)).columns,
+        "color": is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb",
+        "encoding": getattr(sys.stdout, "encoding", None) or "utf-8",
+    }
+
+
+def padded(text: str, width: int, right: bool) -> str:
+    space = " " * (width - cell_len(text))
+    return space + text if right else text + space
+
+
+def aligned_digits(text: str, field: Field) -> str:
+    """An exact zero has no decimals, and stands under the units."""
+    return "0" + " " * (field.format.decimals + 1) if text == "0" and field.format and field.format.decimals else text
+
+
+def _branches(rows: list[Row]) -> list[str]:
+    """The lines that lead to each row."""
+    branches = []
+    continues: list[bool] = []  # for each level, whether a later row follows at it
+    for row in reversed(rows):
+        continues = (continues + [False] * (row.indent + 1))[: row.indent + 1]
+        stems = "".join("│ " if more else "  " for more in continues[1:-1])
+        branches.append(stems + ("├ " if continues[-1] else "└ ") if row.indent else "")
+        continues[-1] = True
+    return branches[::-1]
+
+
+class TextExporter(Exporter):
+    name = "text"
+
+    def __init__(self, width: int = 120, color: bool = False, encoding: str = "utf-8") -> None:
+        self._width, self._color, self._encoding = max(width, 20), color, encoding
+
+    def _plain(self, text: str) -> str:
+        """In characters that the console can print."""
+        text = printable(text)
+        if text.isascii() or self._encoding.lower().startswith("utf"):
+            return text
+        return "".join(c if c.encode(self._encoding, "ignore") else _STAND_INS.get(c, "?") for c in text)
+
+    def _styled(self, text: str, style: str | None) -> str:
+        return Style.parse(style).render(text) if self._color and style else text
+
+    def _grid(self, table: Table, stacked: bool) -> list[list[str]]:
+        fields = table.fields
+        grid = [[f.title for f in fields], [f.unit for f in fields]] if stacked else [[f.heading for f in fields]]
+        for row, branch in zip(table.all_rows, _branches(table.all_rows), strict=True):
+            cells = [aligned_digits(table.text(row, field), field) for field in fields]
+            grid.append([branch + cells[0], *cells[1:]])
+        return [list(map(self._plain, cells)) for cells in grid]
+
+    def _fitted(self, table: Table) -> tuple[Table, list[list[str]], list[int]]:
+        """Stack the headings, then drop optional columns, then shorten text, until the table fits."""
+        for narrower, stacked in [(table, False), *((narrower, True) for narrower in table.narrowings())]:
+            grid = self._grid(narrower, stacked)
+            widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
+            if (excess := sum(widths) + len(_GAP) * (len(widths) - 1) - self._width) <= 0:
+                return narrower, grid, widths
+        texts = [position for position, field in enumerate(narrower.fields) if field.format is None]
+        while excess > 0 and texts and widths[widest := max(texts, key=widths.__getitem__)] > _NARROWEST:
+            widths[widest] -= 1
+            excess -= 1
+        return narrower, [list(map(self._cut, cells, widths)) for cells in grid], widths
+
+    def _cut(self, text: str, width: int) -> str:
+        most = width
+        while cell_len(cut := shortened(text, most)) > width:
+            most -= 1
+        return self._plain(cut)
+
+    def _wrapped(self, text: str, style: str | None = None) -> list[str]:
+        lines = textwrap.wrap(self._plain(text), self._width, break_on_hyphens=False)
+        return [self._styled(line, style) for line in lines]
+
+    def _figure_lines(self, document: Document) -> list[str]:
+        lines = [""]
+        for text in (self._plain(f"{figure.title}: {figure.text}") for figure in document.figures):
+            if lines[-1] and len(lines[-1]) + 3 + len(text) > self._width:
+                lines.append("")
+            lines[-1] += f"   {text}" if lines[-1] else text
+        return [*lines, ""] if document.figures else []
+
+    def render(self, document: Document) -> str:
+        table, grid, widths = self._fitted(document.table)
+        rights = [field.format is not None for field in table.fields]
+        headings = len(grid) - len(table.all_rows)
+        rule = self._plain("─" * (sum(widths) + len(_GAP) * (len(widths) - 1)))
+        lines = [*self._wrapped(document.caption, "bold"), ""]
+        lines += [
+            self._styled(_GAP.join(map(padded, cells, widths, rights)).rstrip(), "bold") for cells in grid[:headings]
+        ]
+        lines.append(rule)
+        for row, cells in zip(table.all_rows, grid[headings:], strict=True):
+            styles = ["bold" if field.key in row.best else None for field in table.fields]
+            line = _GAP.join(map(self._styled, map(padded, cells, widths, rights), styles)).rstrip()
+            lines += [*([rule] if row.role is Role.TOTAL else []), self._styled(line, _STYLES.get(row.role))]
+        notes = [
+            note for note in table.notes if note not in document.warnings and (self._color or note != BOLD_IS_BEST)
+        ]
+        lines += ["", *self._figure_lines(document), *self._wrapped(" ".join(notes), "dim")]
+        lines += [line for warning in document.warnings for line in self._wrapped(warning, "yellow")]
+        return "\n".join(lines) + "\n"
