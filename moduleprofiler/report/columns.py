@@ -1,0 +1,131 @@
+"""Every column, declared once."""
+
+import enum
+from dataclasses import dataclass, replace
+
+from ..document.numbers import Quantity
+
+ROOT = "__root__"
+
+
+class Kind(enum.Enum):
+    """How a column's values are stored."""
+
+    TEXT = enum.auto()
+    FLAG = enum.auto()
+    INTEGER = enum.auto()
+    REAL = enum.auto()
+    SHAPES = enum.auto()  # of one call
+    CALLS = enum.auto()  # the shapes of each distinct call
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    heading: str
+    kind: Kind
+    quantity: Quantity | None = None
+    # Safe to sum over any rows.
+    additive: bool = False
+
+
+def by_name(*columns: Column) -> dict[str, Column]:
+    return {column.name: column for column in columns}
+
+
+def text(name: str, heading: str) -> Column:
+    return Column(name, heading, Kind.TEXT)
+
+
+def count(name: str, heading: str, *, additive: bool = True) -> Column:
+    return Column(name, heading, Kind.INTEGER, Quantity.COUNT, additive)
+
+
+def tally(name: str, heading: str, *, additive: bool = False) -> Column:
+    return Column(name, heading, Kind.INTEGER, Quantity.TALLY, additive)
+
+
+def size(name: str, heading: str, *, additive: bool = True) -> Column:
+    return Column(name, heading, Kind.INTEGER, Quantity.BYTES, additive)
+
+
+def duration(name: str, heading: str, *, additive: bool = True) -> Column:
+    return Column(name, heading, Kind.REAL, Quantity.MILLISECONDS, additive)
+
+
+def real(name: str, heading: str, quantity: Quantity) -> Column:
+    return Column(name, heading, Kind.REAL, quantity)
+
+
+# What a module itself owns or does. Each has a `total_` twin that includes its descendants.
+OWN = by_name(
+    count("params", "Params"),
+    count("trainable_params", "Trainable"),
+    size("param_bytes", "Weights"),
+    size("buffer_bytes", "Buffers"),
+    count("macs", "MACs"),
+    count("flops", "FLOPs"),
+    duration("time_ms", "Time"),
+    size("allocated_bytes", "Allocated"),
+    size("read_bytes", "Read"),
+    size("written_bytes", "Written"),
+    count("backward_macs", "Bwd MACs"),
+    count("backward_flops", "Bwd FLOPs"),
+    duration("backward_time_ms", "Bwd time"),
+    count("recompute_macs", "Recomputed"),
+    size("saved_bytes", "Saved"),
+    size("communicated_bytes", "Sent"),
+    tally("uncounted_calls", "Uncounted", additive=True),
+)
+
+
+def _with_totals(*names: str) -> list[Column]:
+    own = [OWN[name] for name in names]
+    totals = [replace(c, name=f"total_{c.name}", heading=f"{c.heading}, total", additive=False) for c in own]
+    return own + totals
+
+
+_FIRST = ("params", "trainable_params", "param_bytes", "buffer_bytes", "macs", "flops", "time_ms")
+
+MODULE_COLUMNS = by_name(
+    text("module", "Module"),
+    text("type", "Type"),
+    text("parent", "Parent"),
+    tally("depth", "Depth"),
+    Column("is_leaf", "Leaf", Kind.FLAG),
+    text("description", "Description"),
+    tally("calls", "Calls"),
+    Column("input_shapes", "Input", Kind.CALLS),
+    Column("output_shapes", "Output", Kind.CALLS),
+    *_with_totals(*_FIRST),
+    size("output_bytes", "Output size", additive=False),
+    size("peak_bytes", "Peak", additive=False),
+    duration("time_iqr_ms", "Time IQR", additive=False),
+    duration("total_time_iqr_ms", "Time IQR, total", additive=False),
+    real("flops_per_second", "Rate", Quantity.FLOP_RATE),
+    real("arithmetic_intensity", "Intensity", Quantity.INTENSITY),
+    *_with_totals(*(name for name in OWN if name not in _FIRST)),
+)
+
+_OPERATOR_KEYS = (MODULE_COLUMNS["module"], text("operator", "Operator"), Column("input_shapes", "Inputs", Kind.SHAPES))
+_CALLS = tally("calls", "Calls", additive=True)
+
+OPERATOR_COLUMNS = by_name(
+    *_OPERATOR_KEYS,
+    _CALLS,
+    *(OWN[name] for name in ("macs", "flops", "read_bytes", "written_bytes", "communicated_bytes")),
+    text("phase", "Phase"),
+)
+
+KERNEL_COLUMNS = by_name(
+    *_OPERATOR_KEYS,
+    _CALLS,
+    duration("self_cpu_time_ms", "Self CPU"),
+    duration("total_cpu_time_ms", "Total CPU", additive=False),
+    duration("self_device_time_ms", "Self device"),
+    duration("total_device_time_ms", "Total device", additive=False),
+    size("self_cpu_memory_bytes", "Self CPU mem."),
+    size("total_cpu_memory_bytes", "CPU mem.", additive=False),
+    size("self_device_memory_bytes", "Self device mem."),
+    size("total_device_memory_bytes", "Device mem.", additive=False),
+)

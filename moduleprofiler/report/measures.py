@@ -1,0 +1,114 @@
+"""The whole-model results that stand beside the table."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+# A spread above this share of the median is reported as noise.
+NOISY_SPREAD = 0.10
+
+
+def percentile(ordered: Sequence[float], share: float) -> float:
+    """Interpolated linearly, as numpy does by default."""
+    position = share * (len(ordered) - 1)
+    below, above = math.floor(position), math.ceil(position)
+    return ordered[below] + (ordered[above] - ordered[below]) * (position - below)
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Times of whole runs without any hook, in milliseconds."""
+
+    median_ms: float
+    mean_ms: float
+    std_ms: float
+    min_ms: float
+    max_ms: float
+    iqr_ms: float
+    p95_ms: float
+    p99_ms: float
+    samples_ms: tuple[float, ...]
+
+    @classmethod
+    def of(cls, samples_ms: Iterable[float]) -> "Latency":
+        """The statistics of at least one sample."""
+        samples = tuple(map(float, samples_ms))
+        ordered = sorted(samples)
+        return cls(
+            median_ms=percentile(ordered, 0.5),
+            mean_ms=statistics.fmean(samples),
+            std_ms=statistics.stdev(samples) if len(samples) > 1 else 0.0,
+            min_ms=ordered[0],
+            max_ms=ordered[-1],
+            iqr_ms=percentile(ordered, 0.75) - percentile(ordered, 0.25),
+            p95_ms=percentile(ordered, 0.95),
+            p99_ms=percentile(ordered, 0.99),
+            samples_ms=samples,
+        )
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether the interquartile range is above 10% of the median."""
+        return self.iqr_ms > NOISY_SPREAD * self.median_ms
+
+    def differs_from(self, other: "Latency") -> bool:
+        """Whether the medians are further apart than the mean of the two interquartile ranges, and than 2%."""
+        if min(len(self.samples_ms), len(other.samples_ms)) < 3:
+            return False
+        noise = max((self.iqr_ms + other.iqr_ms) / 2, 0.02 * min(self.median_ms, other.median_ms))
+        return abs(self.median_ms - other.median_ms) > noise
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Bytes by kind. What does not apply, or was not measured, is None."""
+
+    weight_bytes: int
+    buffer_bytes: int
+    input_bytes: int
+    peak_activation_bytes: int
+    """The most held at once by tensors made during the run. In training, gradients are among them."""
+    retained_bytes: int
+    """Made during the run and alive after it: outputs and caches."""
+    peak_bytes: int
+    """The most held at once by all of these together."""
+    gradient_bytes: int | None = None
+    optimizer_bytes: int | None = None
+    saved_bytes: int | None = None
+    allocator_peak_bytes: int | None = None
+    """The CUDA allocator's peak for the whole process, summed over the model's devices."""
+
+
+@dataclass(frozen=True)
+class Uncounted:
+    """Calls of an operator that has no formula."""
+
+    module: str
+    operator: str
+    calls: int
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that a reader must know. Documents print it if they show that topic."""
+
+    topic: Literal["counts", "time", "memory"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Cost per unit of what a call processes. Rates that need a latency are None without one."""
+
+    unit: str
+    amount: float
+    macs_per_unit: float
+    flops_per_unit: float
+    throughput: float | None
+    """Units per second, at the median latency."""
+    throughput_p99: float | None
+    real_time_factor: float | None
+    """Processing time over signal time, at the median: below 1 is faster than real time. Only for seconds."""
+    real_time_factor_p99: float | None

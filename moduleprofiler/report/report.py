@@ -1,0 +1,122 @@
+"""The result of profiling."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..errors import OptionError
+from ..exporters.files import write_file
+from . import context
+from .data import ProfileData
+from .exportable import Path
+from .measures import Latency, Memory, Rates, Uncounted
+from .options import ViewOptions
+from .saving import read_report, to_plain
+from .view import View
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Report(View):
+    """What each module of a model costs. It holds plain values only: no tensors, and no reference to the model."""
+
+    def __init__(self, data: ProfileData) -> None:
+        super().__init__(data, ViewOptions())
+
+    @property
+    def data(self) -> ProfileData:
+        """The underlying records. Do not change them."""
+        return self._data
+
+    @property
+    def name(self) -> str:
+        """The model's class name."""
+        return self._data.name
+
+    @property
+    def latency(self) -> Latency | None:
+        """Times of whole runs without hooks, or None if the model was not timed."""
+        return self._data.latency
+
+    @property
+    def unattributed_ms(self) -> float | None:
+        """The median latency less the sum of the modules' times. It may be negative."""
+        return self._data.unattributed_ms
+
+    @property
+    def memory(self) -> Memory:
+        """Memory by kind."""
+        return self._data.memory
+
+    @property
+    def uncounted(self) -> list[Uncounted]:
+        """Operators without a formula. It is empty when everything is counted."""
+        return list(self._data.uncounted)
+
+    @property
+    def notes(self) -> list[str]:
+        """Caveats, such as a noisy measurement or a fused layer."""
+        return [*(note.text for note in self._data.notes), *filter(None, [context.uncounted_text(self._data)])]
+
+    @property
+    def environment(self) -> dict[str, Any]:
+        """Mode, device, dtype, threads, hardware and library versions."""
+        return {**self._data.environment, "versions": dict(self._data.environment["versions"])}
+
+    def operators(self, group_by: str | Sequence[str] | None = None, sort_by: str | None = None) -> "pd.DataFrame":
+        """Counted operators by module and input shapes. Views and empty allocations are left out."""
+        return self._with({"table": "operators", "group_by": group_by, "sort_by": sort_by}).to_dataframe()
+
+    def kernels(self, group_by: str | Sequence[str] | None = None, sort_by: str | None = None) -> "pd.DataFrame":
+        """torch.profiler's operator events, with measured time and memory. It needs `kernels=True`."""
+        return self._with({"table": "kernels", "group_by": group_by, "sort_by": sort_by}).to_dataframe()
+
+    def collectives(self, group_by: str | Sequence[str] | None = None, sort_by: str | None = None) -> "pd.DataFrame":
+        """This rank's communication, with the bytes of each collective."""
+        return self._with({"table": "collectives", "group_by": group_by, "sort_by": sort_by}).to_dataframe()
+
+    def rates(self, **processed: float) -> Rates:
+        """Cost per unit, given what one call processes: `rates(seconds=0.02)`, `rates(tokens=128)`."""
+        if len(processed) != 1:
+            raise OptionError("rates() takes one amount, such as rates(seconds=0.02) or rates(tokens=128).")
+        ((unit, amount),) = processed.items()
+        if not isinstance(amount, int | float) or not 0 < amount < math.inf:
+            raise OptionError(f"{unit} must be a positive number, not {amount!r}.")
+        latency, root = self.latency, self._data.root
+        seconds = [ms / 1000 for ms in (latency.median_ms, latency.p99_ms)] if latency else [0.0, 0.0]
+        throughputs = [amount / elapsed if elapsed else None for elapsed in seconds]
+        factors = [elapsed / amount if elapsed and unit == "seconds" else None for elapsed in seconds]
+        return Rates(unit, amount, root["total_macs"] / amount, root["total_flops"] / amount, *throughputs, *factors)
+
+    def to_chrome_trace(self, path: Path | None = None) -> str:
+        """A trace for Perfetto or chrome://tracing, with operators inside their modules. It needs `kernels=True`."""
+        if self._data.trace is None:
+            raise OptionError("This report has no trace. Profile with ModuleProfiler(kernels=True), or --kernels.")
+        tracks = {track: number for number, track in enumerate(dict.fromkeys(e[2] for e in self._data.trace))}
+        events = [
+            {"ph": "M", "name": "thread_name", "pid": 0, "tid": number, "args": {"name": track}}
+            for track, number in tracks.items()
+        ]
+        events += [
+            {"ph": "X", "name": name, "cat": kind, "pid": 0, "tid": tracks[track], "ts": start, "dur": duration}
+            | {"args": {"input_shapes": shapes}}
+            for name, kind, track, start, duration, shapes in self._data.trace
+        ]
+        text = json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
+        if path is not None:
+            write_file(path, text)
+        return text
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, in strict JSON types. `"modules"` maps each module's name to its row."""
+        return to_plain(self._data)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Report) and self._data == other._data
+
+
+def load(path: Path) -> Report:
+    """Open a report that `save("name.json")` wrote. It does not need torch."""
+    return Report(read_report(path))

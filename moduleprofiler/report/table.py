@@ -1,0 +1,59 @@
+"""Builds the one table from what the analyzers measured."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from .columns import MODULE_COLUMNS, OWN
+from .data import Record
+
+
+def parents_of(depths: Iterable[int]) -> list[int]:
+    """Each row's parent, given rows in depth-first order. The root's is -1."""
+    parents: list[int] = []
+    path: list[int] = []
+    for index, depth in enumerate(depths):
+        del path[depth:]
+        parents.append(path[-1] if path else -1)
+        path.append(index)
+    return parents
+
+
+def sum_known(values: Iterable[Any]) -> Any:
+    """The sum of what was measured, or None if nothing was."""
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def subtree_sums(values: Sequence[Any], parents: Sequence[int]) -> list[Any]:
+    totals = list(values)
+    for index in range(len(totals) - 1, 0, -1):
+        if totals[index] is not None:
+            above = totals[parents[index]]
+            totals[parents[index]] = totals[index] if above is None else above + totals[index]
+    return totals
+
+
+def flop_rate(flops: int | None, time_ms: float | None) -> float | None:
+    return flops / time_ms * 1000 if flops is not None and time_ms else None
+
+
+def intensity(flops: int | None, read: int | None, written: int | None) -> float | None:
+    moved = (read or 0) + (written or 0)
+    return flops / moved if flops is not None and moved else None
+
+
+def build_table(measured: Mapping[str, Sequence[Any]]) -> list[Record]:
+    """Add the totals and rates. A column that no analyzer gave is null."""
+    columns = dict(measured)
+    parents = parents_of(columns["depth"])
+    unmeasured = [None] * len(parents)
+    for name in OWN:
+        if name in columns and f"total_{name}" not in columns:
+            columns[f"total_{name}"] = subtree_sums(columns[name], parents)
+    flops = columns["total_flops"]
+    columns["flops_per_second"] = list(map(flop_rate, flops, columns.get("total_time_ms", unmeasured)))
+    columns["arithmetic_intensity"] = list(
+        map(intensity, flops, columns["total_read_bytes"], columns["total_written_bytes"])
+    )
+    rows = zip(*(columns.get(name, unmeasured) for name in MODULE_COLUMNS), strict=True)
+    return [dict(zip(MODULE_COLUMNS, row, strict=True)) for row in rows]
