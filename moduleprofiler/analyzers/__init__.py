@@ -1,0 +1,1 @@
+"""One analyzer for each measure. Each gives columns of the table."""

@@ -1,0 +1,90 @@
+"""Attributes the backward pass: each autograd node belongs to the module whose forward made it."""
+
+import bisect
+from typing import Any
+
+import torch
+
+from ..capture import torch_private
+from ..capture.stack import CallStack
+from ..capture.tracker import ModuleListener
+from ..capture.tree import ModuleTree, Node
+from ..capture.workload import Phase
+
+FORWARD, BACKWARD, RECOMPUTE, OPTIMIZER = "forward", "backward", "recompute", "optimizer"
+
+
+class NodeOwners:
+    """Autograd numbers its nodes as it makes them, so each stretch of a forward pass owns a range of numbers.
+
+    Unlike backward hooks, this is not upset by in-place operations.
+    """
+
+    def __init__(self) -> None:
+        self._starts = [-1]
+        self._rows = [0]
+
+    def from_number(self, number: int, row: int) -> None:
+        self._starts.append(max(number, self._starts[-1]))
+        self._rows.append(row)
+
+    def row_of(self, node: Any) -> int:
+        return self._rows[bisect.bisect_right(self._starts, torch_private.sequence_number_of(node)) - 1]
+
+
+class BackwardTrace(ModuleListener):
+    """Says in which phase, and for which row, an operator runs."""
+
+    def __init__(self, tree: ModuleTree, stack: CallStack, *, phase: Phase | None) -> None:
+        # None when watching the user's own code, which does not announce its phases.
+        self.phase = phase
+        self._stack = stack
+        self._owners = NodeOwners()
+        # The module that called `checkpoint` for a node, which owns the recomputed work outside any child.
+        self._callers = NodeOwners()
+        self._frames: list[tuple[object, int | None]] = []
+        self._recomputing = 0
+        self._parameter_rows = {
+            id(parameter): node.index
+            for node in reversed(tree.nodes)
+            if node.module is not None
+            for _, parameter in torch_private.parameter_slots(node.module).items()
+        }
+
+    def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._recomputing += torch_private.current_autograd_node() is not None
+        hooks = torch_private.saved_tensor_hooks()
+        outer_hooks, caller = self._frames[-1] if self._frames else (hooks, None)
+        self._frames.append((hooks, caller if hooks is outer_hooks else self._stack.rows[-2]))
+        self._hand_over(node.index)
+
+    def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
+        running = torch_private.current_autograd_node()
+        self._recomputing -= running is not None
+        self._frames.pop()
+        self._hand_over(self._stack.rows[-2] if running is None or self._frames else self._callers.row_of(running))
+
+    def _hand_over(self, row: int) -> None:
+        number = torch_private.next_sequence_number()
+        caller = self._frames[-1][1] if self._frames else None
+        self._owners.from_number(number, row)
+        self._callers.from_number(number, row if caller is None else caller)
+
+    def locate(self) -> tuple[str, int]:
+        node, row = torch_private.current_autograd_node(), self._stack.rows[-1]
+        if self.phase is Phase.OPTIMIZER:
+            return OPTIMIZER, 0
+        if node is None:
+            return (BACKWARD if self.phase is Phase.BACKWARD else FORWARD), row
+        if self.phase is Phase.FORWARD or (self._frames and not self._recomputing):
+            return FORWARD, row  # The model takes a gradient as part of its forward pass.
+        if self._recomputing:
+            return RECOMPUTE, row
+        if hasattr(node, "variable"):
+            return BACKWARD, self._parameter_rows.get(id(node.variable), 0)
+        if not torch.is_grad_enabled():
+            return BACKWARD, self._owners.row_of(node)
+        row = self._callers.row_of(node)
+        # The operator's own node, if it has one, is already numbered.
+        self._owners.from_number(torch_private.next_sequence_number() - 1, row)
+        return RECOMPUTE, row

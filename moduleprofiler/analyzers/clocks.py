@@ -1,0 +1,118 @@
+"""Clocks: the host's, CUDA events, and the host's with a wait for any other accelerator."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+class Intervals(NamedTuple):
+    """The stretches between consecutive marks."""
+
+    ms: Floats
+    # Whether the host's delays show in each stretch. They do not while a device has a backlog to work through.
+    exposed: NDArray[np.bool_]
+
+
+class Clock(Protocol):
+    """What the timers need of a clock."""
+
+    def start(self) -> None:
+        """Wait for earlier work, and forget earlier marks."""
+
+    def mark(self) -> Any:
+        """Note the moment at which all the work launched so far will be done. Hooks call this."""
+
+    def wait(self) -> None:
+        """Wait for all the work launched so far, on any stream."""
+
+    def read(self, marks: Sequence[Any]) -> Intervals:
+        """The times between marks made since `start`."""
+
+
+class HostClock:
+    """A clock on the host. With `synchronize`, each mark first waits for an accelerator."""
+
+    def __init__(
+        self, now_ns: Callable[[], int] = time.perf_counter_ns, synchronize: Callable[[], None] | None = None
+    ) -> None:
+        self._now_ns, self._synchronize = now_ns, synchronize
+        if synchronize is None:
+            self.mark = now_ns  # type: ignore[method-assign]  # One call less in every hook.
+
+    def start(self) -> None:
+        self.wait()
+
+    def mark(self) -> int:
+        self.wait()
+        return self._now_ns()
+
+    def wait(self) -> None:
+        if self._synchronize is not None:
+            self._synchronize()
+
+    def read(self, marks: Sequence[int]) -> Intervals:
+        ms = np.diff(np.array(marks, dtype=np.int64)).astype(np.float64) / 1e6
+        return Intervals(ms, np.ones(len(ms), dtype=np.bool_))
+
+
+class EventClock:
+    """CUDA events, pooled, on the current stream of each of the model's devices.
+
+    Events of two devices cannot be compared. So each is read against an origin on its own device, recorded while all
+    are idle, and a mark's time is the latest of its events.
+    """
+
+    # A device that reaches a mark this long after the host has a backlog.
+    _BACKLOG_MS = 0.05
+
+    def __init__(
+        self, devices: Sequence[Any], backend: Any = torch.cuda, now_ns: Callable[[], int] = time.perf_counter_ns
+    ) -> None:
+        self._devices, self._backend, self._now_ns = devices, backend, now_ns
+        self._pool: list[list[Any]] = []
+        self._host_ns: list[int] = []
+
+    def start(self) -> None:
+        # torch creates an event when it is first recorded, so the warm-up run fills the pool for the others.
+        self.wait()
+        self._host_ns.clear()
+        self.mark()
+
+    def mark(self) -> int:
+        number = len(self._host_ns)
+        if number == len(self._pool):
+            self._pool.append([self._backend.Event(enable_timing=True) for _ in self._devices])
+        for event, device in zip(self._pool[number], self._devices, strict=True):
+            event.record(self._backend.current_stream(device))
+        self._host_ns.append(self._now_ns())
+        return number
+
+    def wait(self) -> None:
+        for device in self._devices:
+            self._backend.synchronize(device)
+
+    def read(self, marks: Sequence[int]) -> Intervals:
+        self.wait()
+        pairs = (zip(self._pool[0], self._pool[number], strict=True) for number in marks)
+        moments = np.maximum.accumulate([max(origin.elapsed_time(event) for origin, event in pair) for pair in pairs])
+        launched = (np.array(self._host_ns)[list(marks)] - self._host_ns[0]) / 1e6
+        return Intervals(np.diff(moments), (moments - launched)[1:] < self._BACKLOG_MS)
+
+
+def clock_for(devices: Sequence[torch.device]) -> Clock:
+    if all(device.type == "cuda" for device in devices):
+        return EventClock(devices)
+    accelerators = [device for device in devices if device.type != "cpu"]
+
+    def synchronize() -> None:
+        for device in accelerators:
+            # MPS has one device, and takes no argument.
+            torch.get_device_module(device).synchronize(*([] if device.type == "mps" else [device]))
+
+    return HostClock(synchronize=synchronize if accelerators else None)

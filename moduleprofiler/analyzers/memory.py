@@ -1,0 +1,102 @@
+"""Memory, from the lifetimes of the storages that operators make. It needs no real memory, so it works on meta."""
+
+import functools
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from ..capture.operators import Operator
+from ..capture.tensors import plain_parts
+from ..capture.tracker import ModuleListener
+from ..capture.tree import ModuleTree, Node
+from ..costs.call import Call
+
+_TIMELINE_POINTS = 1000
+
+
+class MemoryAnalyzer(ModuleListener):
+    def __init__(self, tree: ModuleTree, locate: Callable[[], tuple[str, int] | None]) -> None:
+        self._tree, self._locate = tree, locate
+        self.held = 0
+        self._live: dict[int, tuple[weakref.ref[torch.UntypedStorage], int]] = {}
+        # The peak of the whole run, then of each open module call.
+        self._open_peaks = [0]
+        self._peaks: list[int | None] = [None] * len(tree)
+        self._allocated = [0] * len(tree)
+        self._timeline: list[tuple[int, int]] = []
+
+    def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._open_peaks.append(self.held)
+
+    def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
+        peak = self._open_peaks.pop()
+        self._peaks[node.index] = max(peak, self._peaks[node.index] or 0)
+        self._open_peaks[-1] = max(peak, self._open_peaks[-1])
+
+    def operator_ran(self, operator: Operator, call: Call) -> None:
+        if operator.is_view or (place := self._locate()) is None:
+            return
+        grown = sum(
+            self._track(part.untyped_storage(), call) for tensor in call.outputs for part in plain_parts(tensor)
+        )
+        self.held += grown
+        self._allocated[place[1]] += max(grown, 0)
+        self._open_peaks[-1] = max(self.held, self._open_peaks[-1])
+        self._timeline.append((self.held, place[1]))
+
+    def _track(self, storage: torch.UntypedStorage, call: Call) -> int:
+        """How many more bytes a result's storage holds than it did."""
+        key, size = id(storage), storage.nbytes()
+        if key in self._live:
+            reference, before = self._live[key]
+        elif any(part.untyped_storage() is storage for t in call.operands() for part in plain_parts(t)):
+            return 0  # It was written in place, and is older than the run.
+        else:
+            reference, before = weakref.ref(storage, functools.partial(self._freed, key)), 0
+        self._live[key] = (reference, size)
+        return size - before
+
+    def _freed(self, key: int, _: object) -> None:
+        self.held -= self._live.pop(key, (None, 0))[1]
+
+    def take_peak(self) -> int:
+        """The peak since the start, or since this was last called."""
+        peak, self._open_peaks[0] = self._open_peaks[0], self.held
+        return peak
+
+    def held_by(self, tensors: Iterable[torch.Tensor]) -> int:
+        """How much of these tensors' memory was made during the run."""
+        keys = {id(part.untyped_storage()) for tensor in tensors for part in plain_parts(tensor)}
+        return sum(self._live[key][1] for key in keys & self._live.keys())
+
+    def stop(self) -> None:
+        self._live.clear()
+
+    def columns(self, peak: int) -> dict[str, list[Any]]:
+        peaks = [peak, *self._peaks[1:]]
+        for node in reversed(self._tree.nodes):
+            if node.parent is not None and (inner := peaks[node.index]) is not None:
+                peaks[node.parent.index] = max(inner, peaks[node.parent.index] or 0)
+        return {"peak_bytes": peaks, "allocated_bytes": self._allocated}
+
+    def timeline(self) -> list[list[Any]]:
+        """Thinned out to the highest point of each stretch, so that the peak survives."""
+        points = list(enumerate(self._timeline))
+        stretch = -(-len(points) // _TIMELINE_POINTS) or 1
+        highest = (max(points[i : i + stretch], key=lambda p: p[1][0]) for i in range(0, len(points), stretch))
+        return [[number, held, self._tree.nodes[row].name] for number, (held, row) in highest]
+
+
+class AllocatorPeak:
+    """The CUDA allocator's peak. It is never reset, since that would erase the user's own."""
+
+    def __init__(self, devices: Iterable[torch.device], read: Callable[[Any], int] | None = None) -> None:
+        self._read = read or torch.cuda.max_memory_allocated
+        self.before = {device: self._read(device) for device in devices if device.type == "cuda"}
+
+    def result(self) -> int | None:
+        """None if an earlier, higher peak hides this run's."""
+        peaks = {device: self._read(device) for device in self.before}
+        return sum(peaks.values()) if peaks and all(peaks[d] > self.before[d] for d in peaks) else None

@@ -1,0 +1,115 @@
+"""MACs, FLOPs and bytes moved: one formula for each operator, under the innermost running module."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from ..capture.operators import Operator
+from ..capture.tensors import shape_of, tensors_in
+from ..capture.tracker import FAILED, ModuleListener
+from ..capture.tree import ModuleTree, Node
+from ..costs.call import Call
+from ..costs.cost import FREE, Cost
+from ..costs.traffic import traffic
+from ..report.data import Record
+from ..report.measures import Uncounted
+from ..report.shapes import CallShapes
+from . import distributed
+from .backward import BACKWARD, FORWARD, OPTIMIZER, RECOMPUTE
+from .rules import Rules
+
+_AMOUNTS = ("calls", "macs", "flops", "read_bytes", "written_bytes", "communicated_bytes")
+# Which column of the module table each amount goes to, by phase.
+_DESTINATIONS = {
+    FORWARD: [(name, name) for name in _AMOUNTS[1:]],
+    BACKWARD: [("macs", "backward_macs"), ("flops", "backward_flops"), ("communicated_bytes", "communicated_bytes")],
+    OPTIMIZER: [("communicated_bytes", "communicated_bytes")],
+}
+_DESTINATIONS[RECOMPUTE] = [*_DESTINATIONS[BACKWARD], ("macs", "recompute_macs")]
+
+
+def _by_formula(operator: Operator, call: Call) -> Cost | None:
+    try:
+        return operator.formula(call) if operator.formula else None
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+        return None  # A form that the formula does not know is reported as uncounted, not guessed.
+
+
+class OperationAnalyzer(ModuleListener):
+    def __init__(self, tree: ModuleTree, locate: Callable[[], tuple[str, int] | None], rules: Rules) -> None:
+        self._tree, self._locate, self._rules = tree, locate, rules
+        self._amounts: dict[tuple[int, str, CallShapes, str, bool], list[int]] = {}
+        # For each open module, whether its own rule prices it. A rule covers all that runs inside.
+        self._ruled: list[bool] = []
+        self._covered = False
+
+    def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._rules.for_modules:
+            self._ruled.append(not self._covered and self._rules.module_rule(node.module) is not None)
+            self._covered = self._covered or self._ruled[-1]
+
+    def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
+        if not (self._ruled and self._ruled.pop()):
+            return
+        self._covered = False
+        if output is not FAILED and (place := self._locate()) is not None:
+            cost = self._rules.price_module(node.module, args, kwargs, output)
+            shapes = tuple(map(shape_of, tensors_in((args, kwargs))))
+            self._add(node.index, f"rule::{node.type}", shapes, place[0], cost, (0, 0, 0))
+
+    def operator_ran(self, operator: Operator, call: Call) -> None:
+        name = operator.name
+        has_rule = name in self._rules.for_operators
+        if (operator.is_bookkeeping and not has_rule) or (place := self._locate()) is None:
+            return
+        phase, row = place
+        shapes = tuple(map(shape_of, call.inputs))
+        if distributed.is_collective(name):
+            if phase != FORWARD:
+                row = distributed.communicating_row(self._tree.nodes[row], name)
+            self._add(row, name, shapes, phase, FREE, (0, 0, distributed.payload_bytes(call)))
+        elif phase != OPTIMIZER:
+            priced = self._rules.price_operator if has_rule else lambda call: _by_formula(operator, call)
+            self._add(row, name, shapes, phase, FREE if self._covered else priced(call), (*traffic(call), 0))
+
+    def add_unseen(self, row: int, reason: str, calls: int) -> None:
+        self._amounts[row, reason, (), FORWARD, False] = [calls, 0, 0, 0, 0, 0]
+
+    def _add(
+        self, row: int, name: str, shapes: CallShapes, phase: str, cost: Cost | None, moved: tuple[int, int, int]
+    ) -> None:
+        key, amounts = (row, name, shapes, phase, cost is not None), [1, *(cost or FREE), *moved]
+        earlier = self._amounts.get(key)
+        self._amounts[key] = amounts if earlier is None else [a + b for a, b in zip(earlier, amounts, strict=True)]
+
+    @property
+    def saw_backward(self) -> bool:
+        return any(key[3] == BACKWARD for key in self._amounts)
+
+    @property
+    def communicates(self) -> bool:
+        return any(distributed.is_collective(key[1]) for key in self._amounts)
+
+    def uncounted(self) -> list[Uncounted]:
+        calls: Counter[tuple[int, str]] = Counter()
+        for (row, name, _, _, counted), amounts in self._amounts.items():
+            if not counted:
+                calls[row, name] += amounts[0]
+        return [Uncounted(self._tree.nodes[row].name, name, count) for (row, name), count in calls.items()]
+
+    def results(self) -> tuple[dict[str, list[int]], list[Record]]:
+        """Columns of the module table, and the table of operators."""
+        phases = (FORWARD, RECOMPUTE) if self.saw_backward else (FORWARD,)
+        names = ["uncounted_calls", *(column for phase in phases for _, column in _DESTINATIONS[phase])]
+        columns = {name: [0] * len(self._tree) for name in names}
+        records = []
+        for (row, name, shapes, phase, counted), amounts in sorted(self._amounts.items(), key=lambda item: item[0][0]):
+            record: Record = {"module": self._tree.nodes[row].name, "operator": name, "input_shapes": shapes}
+            record.update(zip(_AMOUNTS, amounts, strict=True), phase=phase)
+            for amount, column in _DESTINATIONS[phase]:
+                columns[column][row] += record[amount]
+            if not counted:
+                columns["uncounted_calls"][row] += record["calls"]
+                record.update(macs=None, flops=None)
+            records.append(record)
+        return columns, records

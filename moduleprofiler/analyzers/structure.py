@@ -1,0 +1,72 @@
+"""Names, types and short descriptions."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..capture import torch_private
+from ..capture.tree import ModuleTree
+from ..report.shapes import format_shape
+
+_LONGEST = 60
+
+
+def _sizes(value: Any) -> tuple[int, ...]:
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
+def _step(name: str, value: Any) -> str:
+    """`stride 2`, or nothing for a step of 1."""
+    sizes = _sizes(value or 1)
+    return "" if set(sizes) == {1} else f"{name} {format_shape(sizes[:1] if len(set(sizes)) == 1 else sizes)}"
+
+
+def _parts(module: Any) -> list[str]:
+    """By attributes, not classes, so that quantised, scripted and third-party layers are described too."""
+
+    def has(*names: str) -> bool:
+        return all(name in module.__dict__ or (scripted and hasattr(module, name)) for name in names)
+
+    scripted = not hasattr(module.__dict__.get("_modules"), "pop")
+    if has("kernel_size", "stride"):
+        kernel = _sizes(module.kernel_size)
+        kernel *= 1 if len(kernel) > 1 else next((n for n in (2, 3) if f"{n}d" in type(module).__name__), 1)
+        channels = str(module.out_channels) if has("out_channels") else ""
+        extras = [_step(name, getattr(module, name)) for name in ("stride", "dilation", "groups") if has(name)]
+        return [format_shape(kernel), channels, *extras]
+    if has("in_features", "out_features"):
+        return [f"{module.in_features}→{module.out_features}"]
+    if has("num_embeddings", "embedding_dim"):
+        return [f"{module.num_embeddings}×{module.embedding_dim}"]
+    if isinstance(module, nn.RNNBase | nn.RNNCellBase):
+        layers = getattr(module, "num_layers", 1)
+        both_ways = "bidirectional" if getattr(module, "bidirectional", False) else ""
+        return [f"{module.input_size}→{module.hidden_size}", f"{layers} layers" if layers > 1 else "", both_ways]
+    if has("embed_dim", "num_heads"):
+        return [str(module.embed_dim), f"{module.num_heads} heads"]
+    if has("output_size") and module.output_size is not None:
+        return [f"to {format_shape(_sizes(module.output_size))}"]
+    weight = dict(torch_private.parameter_slots(module).items()).get("weight")
+    if isinstance(weight, Tensor) and not nn.parameter.is_lazy(weight):
+        return [format_shape(tuple(weight.shape))]
+    return [] if scripted or torch_private.children_of(module) else [module.extra_repr().replace("inplace=True", "")]
+
+
+def describe(module: nn.Module | None) -> str:
+    try:
+        text = "" if module is None else " ".join(", ".join(filter(None, _parts(module))).split()).strip(", ")
+    except Exception:  # A user's attribute or extra_repr may be anything, and a description is optional.
+        return ""
+    return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
+
+
+def structure_columns(tree: ModuleTree) -> dict[str, list[Any]]:
+    nodes = tree.nodes
+    return {
+        "module": [node.name for node in nodes],
+        "type": [node.type for node in nodes],
+        "parent": [node.parent and node.parent.name for node in nodes],
+        "depth": [node.depth for node in nodes],
+        "is_leaf": [not node.children for node in nodes],
+        "description": [describe(node.module) for node in nodes],
+    }

@@ -1,0 +1,1 @@
+"""Running a model under observation, and leaving it as it was."""

@@ -1,0 +1,226 @@
+"""Every private name of torch that this package relies on."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+__all__ = ["DispatchMode", "tree_leaves", "tree_map"]
+
+_C: Any = torch._C
+
+# `Module.__call__` defers to this attribute if it is set. copy and pickle leave it out.
+CALL_SLOT = "_compiled_call_impl"
+
+next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
+current_autograd_node: Callable[[], Any] = _C._current_autograd_node
+profiler_is_active: Callable[[], bool] = _C._autograd._profiler_enabled
+
+
+class DispatchMode(TorchDispatchMode):
+    """Sends every operator, higher-order ones too, to `handle`."""
+
+    supports_higher_order_operators = True
+
+    def handle(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.handle(func, types, args, kwargs or {})
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Counting runs eagerly anyway, and the wrapper that skips dynamo is slow.
+        return False
+
+    def accept_higher_order_operators(self) -> None:
+        """Older releases ignore the class attribute, and want a handler for each operator."""
+        if hasattr(TorchDispatchMode, "supports_higher_order_operators"):
+            return
+        for func in torch._ops._higher_order_ops.values():
+            if type(self) not in func.python_key_table:
+                func.py_impl(type(self))(lambda mode, *args, _func=func, **kwargs: mode.handle(_func, (), args, kwargs))
+
+
+def operator_name(func: Any) -> str:
+    """`aten::add` for an overload, its packet, or a `torch.library.custom_op`."""
+    if is_higher_order(func):
+        return f"higher_order::{func.name()}"
+    func = getattr(func, "_opoverload", func)
+    return str(getattr(func, "overloadpacket", func)._qualified_op_name)
+
+
+def is_operator(value: object) -> bool:
+    return isinstance(value, torch._ops.OperatorBase | torch._ops.OpOverloadPacket) or hasattr(value, "_opoverload")
+
+
+def is_higher_order(func: object) -> bool:
+    return isinstance(func, torch._ops.HigherOrderOperator)
+
+
+def schema_of(func: Any) -> Any:
+    return func._schema
+
+
+def is_composite(func: Any) -> bool:
+    name = func.name()
+    return bool(
+        _C._dispatch_has_kernel(name) and _C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
+    )
+
+
+def decompose(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run the kernel that eager mode would; `func.decompose` prefers Python versions that differ from it."""
+    return func._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def active_fake_mode() -> object:
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE)
+
+
+def inside_compiled_code() -> bool:
+    callback = _C._dynamo.eval_frame.set_eval_frame(None)
+    _C._dynamo.eval_frame.set_eval_frame(callback)
+    return callback is not None
+
+
+def saved_tensor_hooks() -> object:
+    """The innermost pack hook, where this release can tell."""
+    hooks = getattr(_C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)(True)
+    return hooks and hooks[0]
+
+
+def sequence_number_of(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def at_end_of_backward(callback: Callable[[], None]) -> None:
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def plain_call(module: nn.Module) -> Callable[..., Any]:
+    """What calling the module does now."""
+    return module.__dict__.get(CALL_SLOT) or module._call_impl
+
+
+def uncompiled(module: nn.Module) -> nn.Module:
+    """The module inside a `torch.compile` wrapper."""
+    while "_orig_mod" in module._modules:
+        module = module.get_submodule("_orig_mod")
+    return module
+
+
+def children_of(module: nn.Module) -> list[tuple[str, nn.Module]]:
+    """Unlike `named_children`, with a module that is registered twice listed twice."""
+    return [(name, child) for name, child in module._modules.items() if child is not None and name != "_guards_fn"]
+
+
+def parameter_slots(module: nn.Module) -> Any:
+    return module._parameters
+
+
+def buffer_slots(module: nn.Module) -> Any:
+    return module._buffers
+
+
+def view_base(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def sparse_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    if tensor.is_sparse:
+        return [tensor._indices(), tensor._values()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+
+
+def is_lazy(module: nn.Module) -> bool:
+    return "_initialize_hook" in module.__dict__
+
+
+def materialise(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    module._infer_parameters(module, args, kwargs)
+
+
+def script_handle(module: Any) -> Any:
+    return module._c
+
+
+def script_attributes(module: Any) -> list[tuple[str, Any]]:
+    """A scripted module keeps its attributes in C++."""
+    attributes = _C._jit_debug_module_iterators(module._c)["named_attributes"]
+    return [(name, value) for name, value in attributes if not isinstance(value, _C.ScriptModule)]
+
+
+def script_graph(module: Any, method: str) -> Any:
+    return module._c._get_method(method).graph.copy()
+
+
+def script_schema(module: Any) -> Any:
+    return module._c._get_method("forward").schema
+
+
+def has_script_forward(module: Any) -> bool:
+    return bool(module._c._has_method("forward"))
+
+
+def function_from_graph(graph: Any) -> Any:
+    return _C._create_function_from_graph("forward", graph)
+
+
+def script_wrapper(module: nn.Module) -> nn.Module:
+    """The module whose `forward` a traced module defers to."""
+    inner: nn.Module = module.__dict__.get("_actual_script_module", module)
+    return inner
+
+
+def release(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+def fused_attention(query: Any, key: Any, value: Any, mask: Any, dropout: float, causal: bool, scale: Any) -> Any:
+    """The fused kernel that a real device would pick for four-dimensional operands."""
+    aten = torch.ops.aten
+    if dropout == 0 and query.size(-1) == value.size(-1) and not (mask is not None and mask.requires_grad):
+        return aten._scaled_dot_product_flash_attention_for_cpu(
+            query, key, value, 0.0, causal, attn_mask=mask, scale=scale
+        )[0]
+    groups = query.size(1) // key.size(1)
+    if groups > 1:
+        key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
+    if mask is not None:
+        mask = mask.expand(*query.shape[:3], key.size(2))
+    return aten._scaled_dot_product_efficient_attention(query, key, value, mask, True, dropout, causal, scale=scale)[0]
+
+
+def unfused_attention(*args: Any, **kwargs: Any) -> Any:
+    return torch.ops.aten._scaled_dot_product_attention_math(*args, **kwargs)[0]
+
+
+@contextlib.contextmanager
+def flex_attention_on_any_device() -> Iterator[None]:
+    """flex_attention refuses the meta device before it reaches the dispatcher."""
+    from torch.nn.attention import flex_attention
+
+    module: Any = flex_attention
+    validate, module._validate_device = module._validate_device, lambda *operands: None
+    try:
+        yield
+    finally:
+        module._validate_device = validate
+
+
+def is_instance_of(value: object, module: str, name: str) -> bool:
+    """`isinstance` for a class that is slow to import: while it is not imported, nothing can be one."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return kind is not None and isinstance(value, kind)
+
+
+def is_fully_sharded(module: object) -> bool:
+    return is_instance_of(module, "torch.distributed.fsdp", "FSDPModule")

@@ -1,0 +1,109 @@
+"""The module tree: one node for each row of the table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import fx, nn
+
+from ..report.columns import ROOT
+from . import torch_private
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """One place in the tree. A module that is registered in two places has two nodes."""
+
+    index: int
+    name: str
+    type: str
+    parent: "Node | None"
+    depth: int
+    # None for a module of which an exported graph keeps only the name.
+    module: nn.Module | None
+    # What the parent calls: the module, or its torch.compile wrapper.
+    outer: nn.Module | None
+    children: "dict[str, Node]" = field(default_factory=dict)
+
+    def ancestors(self) -> "Iterator[Node]":
+        node = self.parent
+        while node is not None:
+            yield node
+            node = node.parent
+
+    def descendant(self, path: str) -> "Node | None":
+        node: Node | None = self
+        for part in filter(None, path.split(".")):
+            node = node and node.children.get(part)
+        return node
+
+
+# What a graph's nodes remember of the modules that they came from: name -> (class name, children).
+_Remembered = dict[str, tuple[str, "_Remembered"]]
+
+
+class ModuleTree:
+    """Nodes in depth-first order, a parent before its children."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.nodes: list[Node] = []
+        self._open: set[int] = set()
+        self._add(ROOT, model, None, None)
+        self.modules = list({id(node.module): node.module for node in self.nodes if node.module is not None}.values())
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def _add(
+        self, name: str, outer: nn.Module | None, parent: Node | None, remembered: tuple[str, _Remembered] | None
+    ) -> Node:
+        module = None if outer is None else torch_private.uncompiled(outer)
+        kind, inner = remembered or ("", {})
+        if isinstance(module, fx.GraphModule):
+            kind, inner = _remembered_by(module)
+        node = Node(len(self.nodes), name, kind or _type_name(module), parent, 0, module, outer)
+        node.depth = 0 if parent is None else parent.depth + 1
+        self.nodes.append(node)
+        children: dict[str, nn.Module | None] = dict.fromkeys(inner)
+        if module is not None:
+            children.update(torch_private.children_of(module))
+        self._open.add(id(module))
+        for key, child in children.items():
+            # A child that refers back to an ancestor is not a new place in the tree.
+            if child is None or id(torch_private.uncompiled(child)) not in self._open:
+                path = key if parent is None and key != ROOT else f"{name}.{key}"
+                node.children[key] = self._add(path, child, node, inner.get(key))
+        self._open.discard(id(module))
+        return node
+
+
+def _type_name(module: nn.Module | None) -> str:
+    if isinstance(module, torch.jit.ScriptModule):
+        return str(getattr(module, "original_name", type(module).__name__))
+    return "Module" if module is None else type(module).__name__
+
+
+def scopes_of(node: fx.Node) -> list[tuple[str, str, str]]:
+    """The module calls that were open when a graph node was traced: a key for the call, the path, the class."""
+    stack = node.meta.get("nn_module_stack") or {}
+    return [
+        (key, path, kind.rpartition(".")[2] if isinstance(kind, str) else kind.__name__)
+        for key, (path, kind) in stack.items()
+        if all(part.replace("-", "_").replace("_", "a").isalnum() for part in path.split(".") if path)
+    ]
+
+
+def _remembered_by(module: fx.GraphModule) -> tuple[str, _Remembered]:
+    own_type = ""
+    top: _Remembered = {}
+    for node in module.graph.nodes:
+        for _, path, kind in scopes_of(node):
+            if not path:
+                own_type = kind
+                continue
+            *parents, last = path.split(".")
+            level = top
+            for part in parents:
+                level = level.setdefault(part, ("", {}))[1]
+            level[last] = (kind, level.get(last, ("", {}))[1])
+    return own_type, top
