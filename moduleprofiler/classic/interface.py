@@ -1,0 +1,247 @@
+"""The five measures of moduleprofiler 0.0.4."""
+
+import dataclasses
+import functools
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import nn
+
+from ..analyzers.counting import CountingPass
+from ..analyzers.parameters import Holding, holdings_of, identity_of
+from ..analyzers.rules import positional
+from ..analyzers.timing import Schedule
+from ..capture import torch_private
+from ..capture.arguments import check_model
+from ..capture.guard import guarded
+from ..capture.hooks import places_by_module
+from ..capture.tracker import FAILED, ModuleListener
+from ..capture.tree import ModuleTree, Node
+from ..capture.workload import Workload, call_workload
+from ..errors import OptionError, require_whole_number, unknown_choice
+from ..passes import is_on_meta, timing_pass
+from ..report.columns import ROOT
+from ..report.data import Record
+from ..report.measures import Latency
+from ..report.table import sum_known
+from ..settings import NAMES, Settings
+from .host import host_facts
+from .io_sizes import get_default_io_size_map
+from .ops import ModuleFunction, get_default_ops_map
+from .variants import Result, variants_of
+
+_IGNORED = ("input_size_attr", "output_size_attr", "ops_attr", "inference_start_attr", "inference_end_attr")
+_SETTINGS = ("io_size_fn_map", "ops_fn_map", "exclude_from_ops", "ts_fmt", "verbose", *_IGNORED)
+
+
+def _deviation(samples: Sequence[float]) -> float:
+    return Latency.of(samples).std_ms
+
+
+_STATISTICS: dict[str, Callable[[Sequence[float]], float]] = {
+    "mean": statistics.fmean,
+    "max": max,
+    "min": min,
+    "std": _deviation,
+    "median": statistics.median,
+}
+
+
+class _Observer(ModuleListener):
+    """Collects what a function says of each call of each module."""
+
+    def __init__(self, function_for: Callable[[nn.Module], ModuleFunction]) -> None:
+        self._function_for = function_for
+        self.results: dict[int, list[Any]] = {}
+
+    def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
+        if (module := node.module) is not None and output is not FAILED:
+            result = self._function_for(module)(module, positional(module, args, kwargs), output)
+            self.results.setdefault(id(module), []).append(result)
+
+
+def _lookup(
+    functions: Mapping[Any, ModuleFunction], defaults: Mapping[Any, ModuleFunction], *keys: object
+) -> ModuleFunction:
+    return next((functions[key] for key in keys if key in functions), None) or defaults[keys[-1]]
+
+
+def _result(model: nn.Module, row_for: Callable[[nn.Module], Record]) -> Result:
+    return {
+        name or ROOT: {"type": type(module).__name__, **row_for(torch_private.uncompiled(module))}
+        for name, module in model.named_modules()
+    }
+
+
+def _workload(model: nn.Module, inputs: Any, function: Callable[..., Any] | None, in_eval_mode: bool) -> Workload:
+    check_model(model)
+    args, kwargs = ((), inputs) if isinstance(inputs, Mapping) else ((inputs,), {})
+    call = functools.partial(model if function is None else function, *args, **kwargs)
+    return call_workload(model, call, train_mode=False if in_eval_mode else None)
+
+
+def _statistics(samples: Sequence[float], order: Sequence[str]) -> Record:
+    return {f"inference_time_{name}_ms": _STATISTICS[name](samples) if samples else None for name in order}
+
+
+def _parameter_facts(held: list[Holding], kind: str, with_size: bool, with_dtype: bool) -> Record:
+    dtypes = tuple(dict.fromkeys(holding.dtype for holding in held if with_dtype))
+    return {
+        f"{kind}_params": sum(holding.elements for holding in held),
+        f"{kind}_params_dtype": dtypes if len(dtypes) > 1 else next(iter(dtypes), None),
+        f"{kind}_params_size_bits": 8 * sum(holding.bytes for holding in held) if with_size else None,
+    }
+
+
+class ClassicInterface:
+    """Each measure returns a dict by module name, and has `_df`, `_csv`, `_html` and `_latex` variants."""
+
+    def __init__(self, settings: Settings, classic: Mapping[str, Any]) -> None:
+        for name in classic:
+            if name not in _SETTINGS:
+                raise unknown_choice("setting", name, (*NAMES, *_SETTINGS))
+        given = {name: value for name, value in classic.items() if value is not None}
+        self._settings = settings
+        self.io_size_fn_map = given.get("io_size_fn_map", get_default_io_size_map())
+        self.ops_fn_map = given.get("ops_fn_map", get_default_ops_map())
+        self.exclude_from_ops = given.get("exclude_from_ops", [])
+        self.ts_fmt = given.get("ts_fmt", "%Y-%m-%d %H:%M:%S")
+        self.verbose = given.get("verbose", False)
+
+    def _say(self, action: str, model: nn.Module) -> None:
+        if self.verbose:
+            print(f"[{time.strftime(self.ts_fmt)}] {action} of {type(model).__name__}")
+
+    def _observe(self, workload: Workload, function_for: Callable[[nn.Module], ModuleFunction]) -> dict[int, list[Any]]:
+        tree = ModuleTree(workload.model)
+        counting, observer = CountingPass(tree, self._settings.rules), _Observer(function_for)
+        counting.tracker.listeners.append(observer)
+        with guarded(workload, tree) as guard:
+            counting.run(workload, guard, shapes_only=self._settings.dry_run or is_on_meta(guard))
+        return observer.results
+
+    def _time(self, workload: Workload, num_iters: int, drop_first: int, *, by_module: bool) -> dict[int, list[float]]:
+        """Every run's time, the dropped ones too, by the module's id."""
+        require_whole_number("num_iters", num_iters, 1)
+        require_whole_number("drop_first", drop_first, 0)
+        if num_iters <= drop_first:
+            raise OptionError(f"num_iters ({num_iters}) must be greater than drop_first ({drop_first}).")
+        settings = dataclasses.replace(self._settings, schedule=Schedule(num_iters, 0, 1.0))
+        tree = ModuleTree(workload.model)
+        counting = CountingPass(tree, settings.rules)
+        with guarded(workload, tree) as guard:
+            if is_on_meta(guard):
+                raise OptionError("A model on the meta device cannot be timed. Give it real weights.")
+            counting.run(workload, guard, shapes_only=False)
+            with timing_pass(workload, guard, counting, settings) as timing:
+                if not by_module:
+                    return {id(tree.nodes[0].module): timing.bare_runs(num_iters)}
+                timings = timing.run(tree, counting.shapes.calls)
+        totals, measured = timings.total_samples(tree).clip(min=0), timings.measured_rows(tree)
+        return {
+            id(module): totals[:, [node.index for node in nodes]].sum(axis=1).tolist()
+            for module, nodes in places_by_module(node for node in tree.nodes if measured[node.index])
+        }
+
+    def count_params(
+        self, module: nn.Module, param_size: bool = True, param_dtype: bool = True, percent: bool = True
+    ) -> Result:
+        """Trainable and frozen parameters, descendants included. The percentages are fractions of 1."""
+        check_model(module)
+        self._say("Counting parameters", module)
+        under: dict[int, dict[object, Holding]] = {}
+        for node in ModuleTree(module).nodes:
+            held = {identity_of(holding): holding for holding in holdings_of(node) if holding.is_parameter}
+            for place in (node, *node.ancestors()):
+                under.setdefault(id(place.module), {}).update(held)
+        total = sum(holding.elements for holding in under[id(torch_private.uncompiled(module))].values())
+
+        def row(submodule: nn.Module) -> Record:
+            held = under.get(id(submodule), {}).values()
+            facts: Record = {}
+            for kind, trainable in (("trainable", True), ("nontrainable", False)):
+                facts |= _parameter_facts(
+                    [h for h in held if h.is_trainable == trainable], kind, param_size, param_dtype
+                )
+            for key in ("trainable_params", "nontrainable_params") if percent else ():
+                facts[f"{key}_percent"] = facts[key] / total if total else 0.0
+            return facts
+
+        return _result(module, row)
+
+    def trace_io_sizes(
+        self, module: nn.Module, input: Any, pred_fn: Callable[..., Any] | None = None, eval: bool = False
+    ) -> Result:
+        """The size of each module's first input, and of its output. Calls with different sizes give lists."""
+        self._say("Tracing sizes", module)
+        defaults = get_default_io_size_map()
+        calls = self._observe(
+            _workload(module, input, pred_fn, eval),
+            lambda submodule: _lookup(self.io_size_fn_map, defaults, *type(submodule).__mro__, "default"),
+        )
+
+        def row(submodule: nn.Module) -> Record:
+            sizes = calls.get(id(submodule), [(None, None)])
+            incoming, outgoing = (
+                sizes[0] if all(size == sizes[0] for size in sizes) else map(list, zip(*sizes, strict=True))
+            )
+            return {"input_size": incoming, "output_size": outgoing}
+
+        return _result(module, row)
+
+    def estimate_ops(
+        self, module: nn.Module, input: Any, pred_fn: Callable[..., Any] | None = None, eval: bool = True
+    ) -> Result:
+        """Additions and multiplications by module type, over all calls. They are neither `macs` nor `flops`."""
+        self._say("Estimating ops", module)
+        defaults = get_default_ops_map()
+
+        def function_for(submodule: nn.Module) -> ModuleFunction:
+            kinds = type(submodule).__mro__
+            if any(excluded in kinds or excluded is submodule for excluded in self.exclude_from_ops):
+                return _lookup(self.ops_fn_map, defaults, "excluded")
+            return _lookup(self.ops_fn_map, defaults, *kinds, "default")
+
+        calls = self._observe(_workload(module, input, pred_fn, eval), function_for)
+        return _result(module, lambda submodule: {"ops": sum_known(calls.get(id(submodule), ()))})
+
+    def estimate_inference_time(
+        self, module: nn.Module, input: Any, eval: bool = True, num_iters: int = 1000, drop_first: int = 100
+    ) -> Result:
+        """Each module's time with its descendants. The list has every run; the statistics leave out the first ones."""
+        self._say("Timing each module", module)
+        times = self._time(_workload(module, input, None, eval), num_iters, drop_first, by_module=True)
+        host = host_facts()
+
+        def row(submodule: nn.Module) -> Record:
+            samples = times.get(id(submodule), [])
+            return {"inference_time_ms": samples, **_statistics(samples[drop_first:], [*_STATISTICS]), **host}
+
+        return _result(module, row)
+
+    def estimate_total_inference_time(
+        self, module: nn.Module, input: Any, eval: bool = True, num_iters: int = 1000, drop_first: int = 100
+    ) -> Result:
+        """The whole model's time, without hooks and without the first runs."""
+        self._say("Timing the whole", module)
+        (samples,) = self._time(_workload(module, input, None, eval), num_iters, drop_first, by_module=False).values()
+        summary = _statistics(kept := samples[drop_first:], ("mean", "min", "max", "std", "median"))
+        return {ROOT: {"type": type(module).__name__, **host_facts(), "inference_time_ms": kept, **summary}}
+
+    count_params_df, count_params_csv, count_params_html, count_params_latex = variants_of(count_params)
+    trace_io_sizes_df, trace_io_sizes_csv, trace_io_sizes_html, trace_io_sizes_latex = variants_of(trace_io_sizes)
+    estimate_ops_df, estimate_ops_csv, estimate_ops_html, estimate_ops_latex = variants_of(estimate_ops)
+    (
+        estimate_inference_time_df,
+        estimate_inference_time_csv,
+        estimate_inference_time_html,
+        estimate_inference_time_latex,
+    ) = variants_of(estimate_inference_time, aggregate=True)
+    (
+        estimate_total_inference_time_df,
+        estimate_total_inference_time_csv,
+        estimate_total_inference_time_html,
+        estimate_total_inference_time_latex,
+    ) = variants_of(estimate_total_inference_time, aggregate=False)

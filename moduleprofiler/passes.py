@@ -1,0 +1,73 @@
+"""The order of passes: count once, time repeatedly, then capture kernels."""
+
+import contextlib
+from collections.abc import Iterator
+
+from .analyzers import distributed
+from .analyzers.assembly import assemble, check_counted
+from .analyzers.clocks import clock_for
+from .analyzers.counting import CountingPass
+from .analyzers.environment import devices_of
+from .analyzers.kernels import capturing_kernels, require_idle_profiler
+from .analyzers.memory import AllocatorPeak
+from .analyzers.module_timer import hookable_nodes
+from .analyzers.progress import progress
+from .analyzers.timing import TimingPass
+from .capture.guard import Guard, guarded
+from .capture.tree import ModuleTree
+from .capture.workload import Workload
+from .errors import OptionError
+from .report.data import ProfileData
+from .settings import Settings
+
+
+@contextlib.contextmanager
+def timing_pass(workload: Workload, guard: Guard, counting: CountingPass, settings: Settings) -> Iterator[TimingPass]:
+    """The timing passes, after a counting pass has shown the guard what a run overwrites."""
+    tree = counting.tree
+    guard.reset()
+    clock = settings.clock or clock_for(devices_of(guard.snapshot.tensors))
+    agree = distributed.agreement(tree, counting.operations.communicates)
+    with progress(f"Timing {tree.nodes[0].type}", settings.progress) as show:
+        yield TimingPass(workload, guard, clock, settings.schedule, agree, show)
+
+
+def is_on_meta(guard: Guard) -> bool:
+    return any(tensor.is_meta for tensor in guard.snapshot.tensors)
+
+
+def run_passes(workload: Workload, settings: Settings, *, stacklevel: int = 3) -> ProfileData:
+    if settings.kernels:
+        require_idle_profiler()
+    tree = ModuleTree(workload.model)
+    counting = CountingPass(tree, settings.rules, follow_backward=workload.backward)
+    timings = kernels = None
+    with guarded(workload, tree) as guard:
+        devices = devices_of(guard.snapshot.tensors)
+        shapes_only = settings.dry_run or is_on_meta(guard)
+        if shapes_only and settings.kernels:
+            raise OptionError("kernels=True measures real kernels, and none run on the meta device. Use real weights.")
+        allocator = None if shapes_only else AllocatorPeak(devices)
+        counting.run(workload, guard, shapes_only=shapes_only)
+        check_counted(counting.operations.uncounted(), strict=settings.strict, stacklevel=stacklevel)
+        if settings.timing and not shapes_only:
+            with timing_pass(workload, guard, counting, settings) as timing:
+                timings = timing.run(tree, counting.shapes.calls)
+        if settings.kernels:
+            guard.reset()
+            if timings is None:  # Compiling and first-call costs stay out of the capture.
+                workload.run()
+                guard.reset()
+            nodes = timings.timed if timings else hookable_nodes(tree, counting.shapes.calls, workload)
+            guard.reset()
+            with capturing_kernels(nodes, devices) as kernels:
+                workload.run()
+    return assemble(
+        counting,
+        mode="train" if workload.train_mode else "eval",
+        devices=devices,
+        dry_run=settings.dry_run,
+        timings=timings,
+        kernels=kernels,
+        allocator=allocator,
+    )

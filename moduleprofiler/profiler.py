@@ -1,0 +1,105 @@
+"""The profiler: its settings, and the ways to run a model under it."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from . import recording, sweeping
+from .analyzers.clocks import Clock
+from .analyzers.rules import Rules
+from .analyzers.timing import Schedule
+from .capture.arguments import check_function, check_model, forward_workload
+from .capture.workload import call_workload
+from .classic.interface import ClassicInterface
+from .errors import InputError
+from .passes import run_passes
+from .report.report import Report
+from .report.sweep import Sweep
+from .settings import NAMES, Settings
+
+
+class ModuleProfiler(ClassicInterface):
+    """Measures what each module of a model costs, and leaves the model as it was.
+
+    Args:
+        timing: False gives counts only, in one pass. Timing is off by itself on the meta device.
+        iterations: Timed runs. By default, until the median is stable or `time_budget` is spent, and at least 3.
+        warmup: Runs before timing. By default, at least one, for about 0.2 seconds.
+        time_budget: Seconds to spend on timed runs when `iterations` is not given.
+        dry_run: Shapes, counts and memory without running a kernel or copying a weight. It implies `timing=False`.
+        kernels: Add torch.profiler's operator events to each module.
+        rules: Formulas of your own: `{ModuleClass: f(module, inputs, output), operator: f(inputs, output)}`.
+            Each returns a number of MACs, or a `Cost`. A module's rule covers all that runs inside it.
+        strict: Raise `UncountedError` if an operator has no formula.
+        progress: Show progress for long work, on a terminal or in a notebook.
+        clock: A `Clock` in place of the one for the model's device.
+        **classic: The settings of moduleprofiler 0.0.4, such as `ops_fn_map` and `verbose`.
+    """
+
+    def __init__(
+        self,
+        *,
+        timing: bool = True,
+        iterations: int | None = None,
+        warmup: int | None = None,
+        time_budget: float = 3.0,
+        dry_run: bool = False,
+        kernels: bool = False,
+        rules: Mapping[Any, Callable[..., Any]] | None = None,
+        strict: bool = False,
+        progress: bool = True,
+        clock: Clock | None = None,
+        **classic: Any,
+    ) -> None:
+        schedule = Schedule(iterations, warmup, time_budget)
+        super().__init__(Settings(timing, schedule, dry_run, kernels, Rules(rules), strict, progress, clock), classic)
+
+    def profile(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
+        """Profile `model(*args, **kwargs)`, in eval mode and without gradients."""
+        return Report(run_passes(forward_workload(model, args, kwargs, NAMES), self._settings))
+
+    def profile_call(self, model: nn.Module, function: Callable[[], Any]) -> Report:
+        """Profile any code that uses the model, such as `lambda: model.generate(ids)`.
+
+        The tensors and caches that the function refers to are put back after each run.
+        """
+        check_model(model)
+        check_function(function, "lambda: model.generate(ids)")
+        return Report(run_passes(call_workload(model, function), self._settings))
+
+    def profile_training(
+        self, model: nn.Module, step: Callable[[], torch.Tensor], optimizer: torch.optim.Optimizer | None = None
+    ) -> Report:
+        """Profile one training step in train mode: `step()`, which returns the loss, its backward pass, the optimizer.
+
+        Weights, gradients, statistics and the optimizer's state are as before afterwards.
+        """
+        check_model(model)
+        check_function(step, "lambda: loss(model(x), y)")
+        if optimizer is not None and not isinstance(optimizer, torch.optim.Optimizer):
+            raise InputError("optimizer must be an optimizer instance, such as torch.optim.AdamW(model.parameters()).")
+        workload = call_workload(model, step, train_mode=True, backward=True, optimizer=optimizer)
+        return Report(run_passes(workload, self._settings))
+
+    def sweep(self, model: nn.Module, make_inputs: Callable[..., Any], /, **sizes: Iterable[Any]) -> Sweep:
+        """Profile at each combination of sizes.
+
+        `make_inputs` takes the sizes by name, and returns a tensor, a tuple of arguments or a dict of keywords.
+        To confirm a formula for the MACs, it is also called with a few sizes that you did not list.
+        """
+        return sweeping.sweep(model, make_inputs, sizes, self._settings)
+
+    def record(
+        self, model: nn.Module, modules: str | nn.Module | Iterable[str | nn.Module] | None = None
+    ) -> contextlib.AbstractContextManager[recording.Recording]:
+        """Watch your own code, once. The mode is not changed, and nothing is put back.
+
+        Args:
+            model: The model that the code uses.
+            modules: Submodules, or their names or name patterns, to record in place of the whole model.
+        """
+        check_model(model)
+        return recording.record(model, modules, self._settings)
