@@ -12,11 +12,13 @@ from .analyzers.kernels import capturing_kernels, require_idle_profiler
 from .analyzers.memory import AllocatorPeak
 from .analyzers.module_timer import hookable_nodes
 from .analyzers.progress import progress
+from .analyzers.rules import Rules
 from .analyzers.timing import TimingPass
 from .capture.guard import Guard, guarded
+from .capture.switches import without_collection
 from .capture.tree import ModuleTree
 from .capture.workload import Workload
-from .errors import OptionError
+from .errors import MissingValueError, OptionError
 from .report.data import ProfileData
 from .settings import Settings
 
@@ -36,19 +38,36 @@ def is_on_meta(guard: Guard) -> bool:
     return any(tensor.is_meta for tensor in guard.snapshot.tensors)
 
 
+def count(workload: Workload, tree: ModuleTree, guard: Guard, rules: Rules, *, shapes_only: bool) -> CountingPass:
+    counting = CountingPass(tree, rules, follow_backward=workload.backward)
+    try:
+        counting.run(workload, guard, shapes_only=shapes_only)
+    except MissingValueError:
+        guard.reset()
+    else:
+        return counting
+    # The value may be a literal. Following those slows every torch function, so it waits until a model needs it.
+    counting = CountingPass(tree, rules, follow_backward=workload.backward)
+    counting.run(workload, guard, shapes_only=shapes_only, keep_literals=True)
+    return counting
+
+
 def run_passes(workload: Workload, settings: Settings, *, stacklevel: int = 3) -> ProfileData:
     if settings.kernels:
         require_idle_profiler()
-    tree = ModuleTree(workload.model)
-    counting = CountingPass(tree, settings.rules, follow_backward=workload.backward)
     timings = kernels = None
-    with guarded(workload, tree) as guard:
+    with contextlib.ExitStack() as running, contextlib.ExitStack() as counting_only:
+        counting_only.enter_context(without_collection())
+        tree = ModuleTree(workload.model)
+        guard = running.enter_context(guarded(workload, tree))
         devices = devices_of(guard.snapshot.tensors)
         shapes_only = settings.dry_run or is_on_meta(guard)
         if shapes_only and settings.kernels:
             raise OptionError("kernels=True measures real kernels, and none run on the meta device. Use real weights.")
+        if not shapes_only:  # Real tensors may be waiting in cycles to be freed.
+            counting_only.close()
         allocator = None if shapes_only else AllocatorPeak(devices)
-        counting.run(workload, guard, shapes_only=shapes_only)
+        counting = count(workload, tree, guard, settings.rules, shapes_only=shapes_only)
         check_counted(counting.operations.uncounted(), strict=settings.strict, stacklevel=stacklevel)
         if settings.timing and not shapes_only:
             with timing_pass(workload, guard, counting, settings) as timing:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from .analyzers import distributed
+from .capture.processes import is_running
 from .errors import ProfilerError
 from .report.comparison import Comparison, check_reports
 from .report.report import Report
@@ -14,7 +14,7 @@ from .report.saving import from_plain
 def gather(report: Report, group: Any = None) -> Comparison:
     """Compare the ranks' reports. Every rank of the group must call it, and every rank gets the comparison."""
     check_reports({"report": report})
-    if not distributed.is_running():
+    if not is_running():
         raise ProfilerError(
             "gather() needs a process group. Launch with torchrun, and call init_process_group() first."
         )

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..capture import torch_private
+from ..capture.switches import without_collection
 from ..errors import UncountedError, UncountedWarning
 from ..report.columns import ROOT
 from ..report.data import ProfileData, Record
@@ -96,6 +97,7 @@ def _memory(counting: CountingPass, root: Record, allocator_peak: int | None) ->
     )
 
 
+@without_collection()
 def assemble(
     counting: CountingPass,
     *,
@@ -109,7 +111,7 @@ def assemble(
 ) -> ProfileData:
     tree = counting.tree
     chosen = counting.chosen
-    holdings = [holdings_of(node) if chosen is None or node.index in chosen else [] for node in tree.nodes]
+    holdings = [held if chosen is None or row in chosen else [] for row, held in enumerate(holdings_of(tree))]
     counts, operators = counting.operations.results()
     columns: dict[str, list[Any]] = {
         **structure_columns(tree),

@@ -48,7 +48,12 @@ class CountingPass:
         self.operations = OperationAnalyzer(tree, self.locate, rules)
         self.memory = MemoryAnalyzer(tree, self.locate)
         self.saved: SavedTensorAnalyzer | None = None
-        self.tracker.listeners += [self.shapes, self.operations, self.memory, *filter(None, [self.backward])]
+        self.tracker.listeners += [
+            self.shapes,
+            self.memory,
+            *[self.operations] * bool(rules.for_modules),
+            *filter(None, [self.backward]),
+        ]
         self.watcher.listeners += [self.operations.operator_ran, self.memory.operator_ran]
         self.peak = self.retained = 0
         # Of a training step: gradients, optimizer state, and the peak while the optimizer runs, without its state.
@@ -80,15 +85,18 @@ class CountingPass:
         finally:
             self.memory.stop()
 
-    def run(self, workload: Workload, guard: Guard, *, shapes_only: bool) -> None:
-        self.watcher.before_write = guard.before_write
-        self.tracker.listeners.insert(0, guard)
+    def run(self, workload: Workload, guard: Guard, *, shapes_only: bool, keep_literals: bool = False) -> None:
+        self.watcher.before_write = lambda tensor: self.memory.made(tensor) or guard.before_write(tensor)
+        if workload.possible_inputs:
+            self.tracker.listeners.insert(0, guard)
         self.tracker.after_materialising.append(guard.snapshot.accept)
         try:
             with contextlib.ExitStack() as context:
                 context.enter_context(unfused_transformers())
                 if shapes_only:
                     context.enter_context(self._on_shapes_alone(workload))
+                if keep_literals:
+                    context.enter_context(shape_only.LiteralsKeepTheirValues())
                 if workload.backward:
                     context.enter_context(torch.autograd.set_multithreading_enabled(False))
                 with self.watching(self.tree.nodes):
@@ -116,7 +124,7 @@ class CountingPass:
             executor.replace_weights(module)
         if workload.optimizer is not None:
             executor.replace_optimized(workload.optimizer)
-        with shape_only.attention_as_on_a_real_device(), shape_only.LiteralsKeepTheirValues():
+        with shape_only.attention_as_on_a_real_device():
             yield
 
     def _train(self, workload: Workload) -> object:

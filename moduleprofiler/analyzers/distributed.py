@@ -8,16 +8,10 @@ import torch.distributed as dist
 from torch import nn
 
 from ..capture import torch_private
+from ..capture.processes import is_running
 from ..capture.tensors import bytes_of, operands_in
 from ..capture.tree import ModuleTree, Node
 from ..costs.call import Call
-
-_NAMESPACES = ("c10d::", "_c10d_functional::", "c10d_functional::", "_c10d_functional_autograd::", "_dtensor::")
-_NO_PAYLOAD = ("wait_tensor", "barrier", "_wrap_tensor", "check_for_nan", "mesh_get")
-
-
-def is_collective(name: str) -> bool:
-    return name.startswith(_NAMESPACES) and not any(part in name for part in _NO_PAYLOAD)
 
 
 def payload_bytes(call: Call) -> int:
@@ -35,10 +29,6 @@ def communicating_row(node: Node, operator: str) -> int:
     if operator.startswith("c10d::"):
         return next((place for place in (node, *node.ancestors()) if _is_wrapper(place.module)), node).index
     return node.index
-
-
-def is_running() -> bool:
-    return dist.is_available() and dist.is_initialized()
 
 
 def _groups_of(tree: ModuleTree) -> list[Any]:

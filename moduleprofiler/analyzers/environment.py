@@ -10,10 +10,10 @@ from pathlib import Path
 
 import torch
 
+from ..capture.processes import is_running
 from ..capture.tensors import dtype_name
 from ..report.data import Record
 from ..version import __version__
-from . import distributed
 from .parameters import Holding
 
 
@@ -69,7 +69,7 @@ def describe_environment(
         "threads": torch.get_num_threads(),
         "hardware": _hardware(devices),
         "system": f"{platform.system()} {platform.machine()}",
-        "rank": torch.distributed.get_rank() if distributed.is_running() else None,
-        "world_size": torch.distributed.get_world_size() if distributed.is_running() else None,
+        "rank": torch.distributed.get_rank() if is_running() else None,
+        "world_size": torch.distributed.get_world_size() if is_running() else None,
         "versions": versions,
     }

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..capture.operators import Operator
-from ..capture.tensors import plain_parts
+from ..capture.tensors import is_ordinary, plain_parts
 from ..capture.tracker import ModuleListener
 from ..capture.tree import ModuleTree, Node
 from ..costs.call import Call
@@ -38,20 +38,24 @@ class MemoryAnalyzer(ModuleListener):
     def operator_ran(self, operator: Operator, call: Call) -> None:
         if operator.is_view or (place := self._locate()) is None:
             return
-        grown = sum(
-            self._track(part.untyped_storage(), call) for tensor in call.outputs for part in plain_parts(tensor)
-        )
-        self.held += grown
-        self._allocated[place[1]] += max(grown, 0)
-        self._open_peaks[-1] = max(self.held, self._open_peaks[-1])
-        self._timeline.append((self.held, place[1]))
+        grown = 0
+        for tensor in call.outputs:
+            for part in plain_parts(tensor):
+                grown += self._track(part.untyped_storage(), operator, call)
+        held = self.held = self.held + grown
+        if grown > 0:
+            self._allocated[place[1]] += grown
+            self._open_peaks[-1] = max(held, self._open_peaks[-1])
+        self._timeline.append((held, place[1]))
 
-    def _track(self, storage: torch.UntypedStorage, call: Call) -> int:
+    def _track(self, storage: torch.UntypedStorage, operator: Operator, call: Call) -> int:
         """How many more bytes a result's storage holds than it did."""
         key, size = id(storage), storage.nbytes()
         if key in self._live:
             reference, before = self._live[key]
-        elif any(part.untyped_storage() is storage for t in call.operands() for part in plain_parts(t)):
+        elif not operator.is_fresh and any(
+            part.untyped_storage() is storage for t in call.operands() for part in plain_parts(t)
+        ):
             return 0  # It was written in place, and is older than the run.
         else:
             reference, before = weakref.ref(storage, functools.partial(self._freed, key)), 0
@@ -65,6 +69,10 @@ class MemoryAnalyzer(ModuleListener):
         """The peak since the start, or since this was last called."""
         peak, self._open_peaks[0] = self._open_peaks[0], self.held
         return peak
+
+    def made(self, tensor: torch.Tensor) -> bool:
+        """Whether a tensor's memory was made during the run."""
+        return is_ordinary(tensor) and id(tensor.untyped_storage()) in self._live
 
     def held_by(self, tensors: Iterable[torch.Tensor]) -> int:
         """How much of these tensors' memory was made during the run."""
@@ -83,10 +91,17 @@ class MemoryAnalyzer(ModuleListener):
 
     def timeline(self) -> list[list[Any]]:
         """Thinned out to the highest point of each stretch, so that the peak survives."""
-        points = list(enumerate(self._timeline))
-        stretch = -(-len(points) // _TIMELINE_POINTS) or 1
-        highest = (max(points[i : i + stretch], key=lambda p: p[1][0]) for i in range(0, len(points), stretch))
-        return [[number, held, self._tree.nodes[row].name] for number, (held, row) in highest]
+        held = [point[0] for point in self._timeline]
+        stretch = -(-len(held) // _TIMELINE_POINTS) or 1
+        kept = (
+            range(len(held))
+            if stretch == 1
+            else [
+                max(range(start, min(start + stretch, len(held))), key=held.__getitem__)
+                for start in range(0, len(held), stretch)
+            ]
+        )
+        return [[number, held[number], self._tree.nodes[self._timeline[number][1]].name] for number in kept]
 
 
 class AllocatorPeak:

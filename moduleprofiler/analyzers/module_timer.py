@@ -182,14 +182,32 @@ def time_bare(workload: Workload, clock: Clock) -> float:
     return float(clock.read([start, clock.mark()]).ms[0])
 
 
-def measure_mark_cost(clock: Clock) -> float:
-    """What a hook adds to each of the two stretches that it starts, from a chain of trivial modules."""
-    chain = nn.Sequential(*(nn.Hardtanh() for _ in range(40)))
-    workload = Workload(chain, functools.partial(chain, torch.zeros(1, device="cpu")), [])
-    tree = ModuleTree(chain)
+class _SmallLayer(nn.Module):
+    """About as little as a real layer does: it reads a weight and runs one operator."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(8, 8, dtype=torch.float32, device="cpu"), requires_grad=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.linear(x, self.weight)
+
+
+def calibration_chain(length: int, link: Callable[[], nn.Module] = _SmallLayer) -> tuple[ModuleTree, Workload]:
+    chain = nn.Sequential(*(link() for _ in range(length)))
+    source = torch.zeros(1, 8, dtype=torch.float32, device="cpu")
+    return ModuleTree(chain), Workload(chain, functools.partial(chain, source), [])
+
+
+def measure_mark_cost(clock: Clock, hooks: int) -> float:
+    """What a hook adds to each of the two stretches that it starts.
+
+    It is measured on a chain about as long as the model, since hooks cost more once they outgrow the processor's cache.
+    """
+    tree, workload = calibration_chain(min(max(hooks, 30), 400))
     timer = ModuleTimer(len(tree), tree.nodes, clock)
     extra = []
-    for _ in range(5):
+    for _ in range(9):
         bare = min(time_bare(workload, clock) for _ in range(2))
         with timer.installed():
             extra.append(min(float(timer.run(workload, 0.0).sum()) for _ in range(2)) - bare)

@@ -11,6 +11,7 @@ from ..capture.tree import ModuleTree, Node
 from ..costs.call import Call
 from ..costs.cost import FREE, Cost
 from ..costs.traffic import traffic
+from ..report.columns import OPERATOR_COLUMNS
 from ..report.data import Record
 from ..report.measures import Uncounted
 from ..report.shapes import CallShapes
@@ -39,17 +40,17 @@ class OperationAnalyzer(ModuleListener):
     def __init__(self, tree: ModuleTree, locate: Callable[[], tuple[str, int] | None], rules: Rules) -> None:
         self._tree, self._locate, self._rules = tree, locate, rules
         self._amounts: dict[tuple[int, str, CallShapes, str, bool], list[int]] = {}
+        self._priced: dict[object, tuple[CallShapes, str, Cost | None, tuple[int, int, int]]] = {}
         # For each open module, whether its own rule prices it. A rule covers all that runs inside.
         self._ruled: list[bool] = []
-        self._covered = False
+        self._covered = self.communicates = False
 
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._rules.for_modules:
-            self._ruled.append(not self._covered and self._rules.module_rule(node.module) is not None)
-            self._covered = self._covered or self._ruled[-1]
+        self._ruled.append(not self._covered and self._rules.module_rule(node.module) is not None)
+        self._covered = self._covered or self._ruled[-1]
 
     def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
-        if not (self._ruled and self._ruled.pop()):
+        if not self._ruled.pop():
             return
         self._covered = False
         if output is not FAILED and (place := self._locate()) is not None:
@@ -63,14 +64,24 @@ class OperationAnalyzer(ModuleListener):
         if (operator.is_bookkeeping and not has_rule) or (place := self._locate()) is None:
             return
         phase, row = place
+        is_repeatable = call.key is not None and phase == FORWARD and not (has_rule or self._covered)
+        if is_repeatable and call.key in self._priced:
+            self._add(row, name, *self._priced[call.key])
+            return
         shapes = tuple(map(shape_of, call.inputs))
-        if distributed.is_collective(name):
+        if operator.is_collective:
+            self.communicates = True
             if phase != FORWARD:
                 row = distributed.communicating_row(self._tree.nodes[row], name)
             self._add(row, name, shapes, phase, FREE, (0, 0, distributed.payload_bytes(call)))
         elif phase != OPTIMIZER:
-            priced = self._rules.price_operator if has_rule else lambda call: _by_formula(operator, call)
-            self._add(row, name, shapes, phase, FREE if self._covered else priced(call), (*traffic(call), 0))
+            cost: Cost | None = FREE
+            if not self._covered:
+                cost = self._rules.price_operator(call) if has_rule else _by_formula(operator, call)
+            priced = (shapes, phase, cost, (*traffic(call), 0))
+            self._add(row, name, *priced)
+            if is_repeatable:
+                self._priced[call.key] = priced
 
     def add_unseen(self, row: int, reason: str, calls: int) -> None:
         self._amounts[row, reason, (), FORWARD, False] = [calls, 0, 0, 0, 0, 0]
@@ -86,10 +97,6 @@ class OperationAnalyzer(ModuleListener):
     def saw_backward(self) -> bool:
         return any(key[3] == BACKWARD for key in self._amounts)
 
-    @property
-    def communicates(self) -> bool:
-        return any(distributed.is_collective(key[1]) for key in self._amounts)
-
     def uncounted(self) -> list[Uncounted]:
         calls: Counter[tuple[int, str]] = Counter()
         for (row, name, _, _, counted), amounts in self._amounts.items():
@@ -102,10 +109,11 @@ class OperationAnalyzer(ModuleListener):
         phases = (FORWARD, RECOMPUTE) if self.saw_backward else (FORWARD,)
         names = ["uncounted_calls", *(column for phase in phases for _, column in _DESTINATIONS[phase])]
         columns = {name: [0] * len(self._tree) for name in names}
-        records = []
+        records: list[Record] = []
         for (row, name, shapes, phase, counted), amounts in sorted(self._amounts.items(), key=lambda item: item[0][0]):
-            record: Record = {"module": self._tree.nodes[row].name, "operator": name, "input_shapes": shapes}
-            record.update(zip(_AMOUNTS, amounts, strict=True), phase=phase)
+            record: Record = dict(
+                zip(OPERATOR_COLUMNS, (self._tree.nodes[row].name, name, shapes, *amounts, phase), strict=True)
+            )
             for amount, column in _DESTINATIONS[phase]:
                 columns[column][row] += record[amount]
             if not counted:

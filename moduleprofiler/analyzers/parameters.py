@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..capture import torch_private
 from ..capture.tensors import bytes_of, tensors_in
@@ -56,15 +56,19 @@ def _unpacked(packed: Any, is_half: bool) -> Iterator[Holding]:
             yield Holding(tensor, tensor.numel(), bytes_of(tensor), tensor.dtype)
 
 
-def _packed_holdings(node: Node) -> Iterator[Holding]:
-    module = node.module
-    is_script = isinstance(module, torch.jit.ScriptModule)
-    attributes = torch_private.script_attributes(module) if is_script else vars(module).items()
-    for _, value in attributes:
-        if isinstance(value, torch.ScriptObject):
-            is_half = any(getattr(n.module, "dtype", None) == torch.float16 for n in (node, *node.ancestors()))
-            for position, holding in enumerate(_unpacked(value, is_half)):
-                yield holding._replace(identity=(value, position))
+def _packed_holdings(node: Node) -> list[Holding]:
+    values = vars(node.module).values()
+    if isinstance(node.module, torch.jit.ScriptModule):
+        values = dict(torch_private.script_attributes(node.module)).values()
+    if torch.ScriptObject not in map(type, values):
+        return []
+    is_half = any(getattr(place.module, "dtype", None) == torch.float16 for place in (node, *node.ancestors()))
+    return [
+        holding._replace(identity=(value, position))
+        for value in values
+        if isinstance(value, torch.ScriptObject)
+        for position, holding in enumerate(_unpacked(value, is_half))
+    ]
 
 
 def _frozen_constants(module: nn.Module) -> Iterator[Holding]:
@@ -79,19 +83,25 @@ def is_frozen_script(module: nn.Module | None) -> bool:
     return isinstance(module, torch.jit.ScriptModule) and not hasattr(module, "training")
 
 
-def holdings_of(node: Node) -> list[Holding]:
-    """What a module itself owns."""
+def _registered(node: Node) -> list[Holding]:
     module = node.module
     if module is None:
         return []
-    found = [
-        Holding(tensor, tensor.numel(), bytes_of(tensor), tensor.dtype, is_parameter, tensor.requires_grad)
-        for is_parameter, slots in ((True, torch_private.parameter_slots), (False, torch_private.buffer_slots))
-        for _, tensor in slots(module).items()
-        if isinstance(tensor, Tensor) and not nn.parameter.is_lazy(tensor)
-    ]
-    if is_frozen_script(module):
-        found += _frozen_constants(module)
+    found = []
+    for is_parameter, slots in (
+        (True, torch_private.parameter_slots(module)),
+        (False, torch_private.buffer_slots(module)),
+    ):
+        for _, tensor in slots.items():
+            if tensor is not None and not isinstance(tensor, nn.parameter.UninitializedTensorMixin):
+                found.append(
+                    Holding(tensor, tensor.numel(), bytes_of(tensor), tensor.dtype, is_parameter, tensor.requires_grad)
+                )
+    return found
+
+
+def _packed_and_frozen(node: Node) -> list[Holding]:
+    found = list(_frozen_constants(node.module)) if node.module is not None and is_frozen_script(node.module) else []
     # A quantised layer keeps its weights in a helper child, but they are the layer's.
     if not node.name.endswith("_packed_params"):
         found += _packed_holdings(node)
@@ -100,13 +110,25 @@ def holdings_of(node: Node) -> list[Holding]:
     return found
 
 
+def holdings_of(tree: ModuleTree) -> list[list[Holding]]:
+    """What each module itself owns."""
+    holdings = list(map(_registered, tree.nodes))
+    # Only scripted modules and torch's quantised layers hide their weights.
+    if tree.has(torch.jit.ScriptModule) or any(
+        base.__module__.startswith("torch.ao.") for kind in tree.classes for base in kind.__mro__
+    ):
+        for node in tree.nodes:
+            holdings[node.index] += [] if node.module is None else _packed_and_frozen(node)
+    return holdings
+
+
 def identity_of(holding: Holding) -> object:
     identity = holding.identity
     return (id(identity[0]), identity[1]) if isinstance(identity, tuple) else id(identity)
 
 
 def parameter_columns(tree: ModuleTree, holdings: list[list[Holding]]) -> dict[str, list[int]]:
-    own = [[0] * len(tree) for _ in _COLUMNS]
+    owned: list[list[tuple[int, ...]]] = [[] for _ in tree.nodes]
     first_owners: dict[object, Node] = {}
     later_owners: dict[object, tuple[Holding, list[Node]]] = {}
     for node, held in zip(tree.nodes, holdings, strict=True):
@@ -116,8 +138,9 @@ def parameter_columns(tree: ModuleTree, holdings: list[list[Holding]]) -> dict[s
                 later_owners.setdefault(identity, (holding, []))[1].append(node)
                 continue
             first_owners[identity] = node
-            for column, amount in zip(own, holding.amounts, strict=True):
-                column[node.index] += amount
+            owned[node.index].append(holding.amounts)
+    sums = (map(sum, zip(*amounts, strict=True)) if amounts else (0, 0, 0, 0) for amounts in owned)
+    own = [list(column) for column in zip(*sums, strict=True)]
     parents = parents_of(node.depth for node in tree.nodes)
     totals = [subtree_sums(column, parents) for column in own]
     # A total holds the distinct tensors under a row, wherever they were first counted.

@@ -38,34 +38,42 @@ class ShapeAnalyzer(ModuleListener):
         self.inputs: list[Record] | None = None
         self.input_bytes = 0
         self._output_bytes = [0] * len(tree)
-        self._incoming: list[dict[CallShapes, None]] = [{} for _ in tree.nodes]
-        self._outgoing: list[dict[CallShapes, None]] = [{} for _ in tree.nodes]
-        # A key-value cache repeats one shape thousands of times.
+        self._incoming: dict[tuple[int, CallShapes], None] = {}
+        self._outgoing: dict[tuple[int, CallShapes], None] = {}
         self._interned: dict[Shape, Shape] = {}
 
     def _shapes(self, tensors: list[Any]) -> CallShapes:
+        if len(tensors) == 1:
+            return (shape_of(tensors[0]),)
+        # A key-value cache repeats one shape thousands of times.
         return tuple([self._interned.setdefault(shape, shape) for shape in map(shape_of, tensors)])
+
+    def _by_row(self, calls: dict[tuple[int, CallShapes], None]) -> list[tuple[CallShapes, ...]]:
+        rows: list[list[CallShapes]] = [[] for _ in self.calls]
+        for row, shapes in calls:
+            rows[row].append(shapes)
+        return list(map(tuple, rows))
 
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if torch_private.current_autograd_node() is not None:
             return  # A checkpoint is recomputing.
-        tensors = tensors_in((args, kwargs) if kwargs else args)
+        tensors = tensors_in((args, kwargs) if kwargs else args[0] if len(args) == 1 else args)
         self.calls[node.index] += 1
-        self._incoming[node.index][self._shapes(tensors)] = None
+        self._incoming[node.index, self._shapes(tensors)] = None
         if self.inputs is None:
             self.inputs, self.input_bytes = _describe_inputs(node, args, kwargs), distinct_bytes(tensors)
 
     def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
         if output is not FAILED and torch_private.current_autograd_node() is None:
             tensors = tensors_in(output)
-            self._outgoing[node.index][self._shapes(tensors)] = None
+            self._outgoing[node.index, self._shapes(tensors)] = None
             self._output_bytes[node.index] += distinct_bytes(tensors)
 
     def columns(self) -> dict[str, list[Any]]:
         return {
             "calls": self.calls,
-            "input_shapes": list(map(tuple, self._incoming)),
-            "output_shapes": list(map(tuple, self._outgoing)),
+            "input_shapes": self._by_row(self._incoming),
+            "output_shapes": self._by_row(self._outgoing),
             "output_bytes": [
                 size if calls else None for size, calls in zip(self._output_bytes, self.calls, strict=True)
             ],

@@ -1,11 +1,9 @@
 """Times a single run that is being counted as well, leaving out the time that counting takes."""
 
-import functools
 import statistics
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from ..capture import torch_private
@@ -18,7 +16,7 @@ from ..costs.call import Call
 from .backward import FORWARD
 from .clocks import Clock, Floats
 from .counting import CountingPass
-from .module_timer import time_bare
+from .module_timer import calibration_chain, time_bare
 from .rules import Rules
 
 
@@ -35,6 +33,8 @@ class Stopwatch:
         stopwatch = self
 
         class Watcher(OperatorWatcher):
+            reports_views = True
+
             def handle(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
                 if self.aside.level:
                     return func(*args, **kwargs)
@@ -91,11 +91,8 @@ class Stopwatch:
         return np.bincount(owners, weights=times, minlength=self._paused + 1)[:-1].astype(np.float64)
 
 
-def _excess_per_link(link: type[nn.Module], clock: Clock) -> float:
-    links = 40
-    chain = nn.Sequential(*(link() for _ in range(links)))
-    workload = Workload(chain, functools.partial(chain, torch.zeros(1, device="cpu")), [])
-    tree = ModuleTree(chain)
+def _excess_per_link(clock: Clock, chain: tuple[ModuleTree, Workload]) -> float:
+    tree, workload = chain
     excess = []
     for _ in range(5):
         bare = min(time_bare(workload, clock) for _ in range(2))
@@ -103,10 +100,12 @@ def _excess_per_link(link: type[nn.Module], clock: Clock) -> float:
         with stopwatch.counting.watching(tree.nodes):
             workload.run()
         excess.append(float(stopwatch.read().sum()) - bare)
-    return statistics.median(excess) / links
+    return statistics.median(excess) / len(tree)
 
 
 def measure_remaining_costs(clock: Clock) -> tuple[float, float]:
     """Getting into a hook or a dispatch mode takes time before the clock can stop. Each starts two stretches."""
-    at_module = max(_excess_per_link(nn.Identity, clock), 0.0)
-    return at_module / 2, max(_excess_per_link(nn.Tanh, clock) - at_module, 0.0) / 2
+    at_module = max(_excess_per_link(clock, calibration_chain(40, nn.Identity)), 0.0)
+    operators_per_link = 2  # a transpose and a product
+    at_operator = max(_excess_per_link(clock, calibration_chain(40)) - at_module, 0.0) / operators_per_link
+    return at_module / 2, at_operator / 2

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+import torch
+from torch import nn
 
 from ..capture import torch_private
 from ..capture.tree import ModuleTree
@@ -12,22 +13,26 @@ _LONGEST = 60
 
 
 def _sizes(value: Any) -> tuple[int, ...]:
-    return tuple(value) if isinstance(value, tuple | list) else (value,)
+    return tuple(value) if isinstance(value, (tuple, list)) else (value,)
 
 
 def _step(name: str, value: Any) -> str:
     """`stride 2`, or nothing for a step of 1."""
-    sizes = _sizes(value or 1)
-    return "" if set(sizes) == {1} else f"{name} {format_shape(sizes[:1] if len(set(sizes)) == 1 else sizes)}"
+    if value in (None, 1, (1,), (1, 1), (1, 1, 1)):
+        return ""
+    sizes = _sizes(value)
+    return f"{name} {format_shape(sizes[:1] if len(set(sizes)) == 1 else sizes)}"
 
 
 def _parts(module: Any) -> list[str]:
     """By attributes, not classes, so that quantised, scripted and third-party layers are described too."""
 
-    def has(*names: str) -> bool:
-        return all(name in module.__dict__ or (scripted and hasattr(module, name)) for name in names)
+    scripted = isinstance(module, torch.jit.ScriptModule)
+    names = dict(torch_private.script_attributes(module)).keys() | vars(module) if scripted else vars(module).keys()
 
-    scripted = not hasattr(module.__dict__.get("_modules"), "pop")
+    def has(*wanted: str) -> bool:
+        return wanted[0] in names and wanted[-1] in names
+
     if has("kernel_size", "stride"):
         kernel = _sizes(module.kernel_size)
         kernel *= 1 if len(kernel) > 1 else next((n for n in (2, 3) if f"{n}d" in type(module).__name__), 1)
@@ -38,7 +43,7 @@ def _parts(module: Any) -> list[str]:
         return [f"{module.in_features}→{module.out_features}"]
     if has("num_embeddings", "embedding_dim"):
         return [f"{module.num_embeddings}×{module.embedding_dim}"]
-    if isinstance(module, nn.RNNBase | nn.RNNCellBase):
+    if has("input_size", "hidden_size"):
         layers = getattr(module, "num_layers", 1)
         both_ways = "bidirectional" if getattr(module, "bidirectional", False) else ""
         return [f"{module.input_size}→{module.hidden_size}", f"{layers} layers" if layers > 1 else "", both_ways]
@@ -47,7 +52,7 @@ def _parts(module: Any) -> list[str]:
     if has("output_size") and module.output_size is not None:
         return [f"to {format_shape(_sizes(module.output_size))}"]
     weight = dict(torch_private.parameter_slots(module).items()).get("weight")
-    if isinstance(weight, Tensor) and not nn.parameter.is_lazy(weight):
+    if weight is not None:
         return [format_shape(tuple(weight.shape))]
     return [] if scripted or torch_private.children_of(module) else [module.extra_repr().replace("inplace=True", "")]
 

@@ -125,7 +125,7 @@ class TimingPass:
         timed = hookable_nodes(tree, calls, self._workload)
         self._guard.reset()
         timer = ModuleTimer(len(tree), timed, self._clock, backward=self._workload.backward)
-        mark_cost = measure_mark_cost(self._clock)
+        mark_cost = measure_mark_cost(self._clock, len(timed))
         wanted, budget_ms = self._schedule.iterations, self._schedule.budget_seconds * 1000
         bare: list[float] = []
         hooked: list[Floats] = []

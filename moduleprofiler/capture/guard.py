@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from . import torch_private
+from .processes import is_running
 from .snapshot import Snapshot
 from .switches import GlobalState
 from .tracker import ModuleListener
@@ -21,7 +22,7 @@ class Guard(ModuleListener):
 
     def __init__(self, workload: Workload, tree: ModuleTree) -> None:
         self._workload = workload
-        self._sharded: list[Any] = list(filter(torch_private.is_fully_sharded, tree.modules))
+        self._sharded: list[Any] = list(filter(torch_private.is_fully_sharded, tree.modules)) if is_running() else []
         self._reshard()
         self._possible_inputs = {id(value) for value in workload.possible_inputs}
         self._globals = GlobalState()
@@ -32,12 +33,10 @@ class Guard(ModuleListener):
         self._clear_gradients()
 
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._possible_inputs:
-            self.snapshot.add(value for value in (*args, *kwargs.values()) if id(value) in self._possible_inputs)
+        self.snapshot.add(value for value in (*args, *kwargs.values()) if id(value) in self._possible_inputs)
 
     def before_write(self, tensor: torch.Tensor) -> None:
-        self.snapshot.before_write(tensor)
-        if self._workload.optimizer is not None and not self.snapshot.protects(tensor):
+        if not self.snapshot.before_write(tensor):
             self._optimizer_state.before_write(tensor)
 
     def reset(self) -> None:

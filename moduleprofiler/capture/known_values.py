@@ -7,6 +7,7 @@ from torch import Tensor
 
 # Enough for an attention mask or an image, and too little to matter to the time or the memory of a run.
 _MOST_BYTES = 1 << 23
+_META = torch.device("meta")
 
 
 def is_small(tensor: Tensor) -> bool:
@@ -35,10 +36,19 @@ class KnownValues:
         real = tensor.untyped_storage()
         storage = self._twins.get(real)
         if storage is None:
-            storage = self._twins[real] = torch.UntypedStorage(real.nbytes(), device="meta")
+            # The usual case, a tensor that fills its storage, has a quicker way.
+            whole = (
+                torch.empty_like(tensor, device=_META)
+                if tensor.is_contiguous() and tensor.nbytes == real.nbytes()
+                else None
+            )
+            storage = torch.UntypedStorage(real.nbytes(), device=_META) if whole is None else whole.untyped_storage()
+            self._twins[real] = storage
             if known and is_small(tensor):
                 self._real[storage] = real
                 self._borrowed.add(storage)
+            if whole is not None:
+                return whole
         return _view_like(storage, tensor)
 
     def is_real(self, tensor: Tensor) -> bool:

@@ -1,6 +1,7 @@
 """Works out the shapes of an operator's results. torch does this in slow Python, so answers are remembered."""
 
-from collections.abc import Hashable
+import contextlib
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -8,8 +9,10 @@ from torch import Tensor
 
 from ..costs.call import Call
 from .operators import Operator
+from .tensors import ATOMS
 
 _META = torch.device("meta")
+_KEYS = ATOMS | {torch.layout, torch.memory_format}
 
 
 class _Layout(NamedTuple):
@@ -24,13 +27,25 @@ class _SameAs(NamedTuple):
     position: int
 
 
-def _signature(value: Any) -> tuple[Any, ...]:
-    if isinstance(value, Tensor):
-        return value.shape, value.stride(), value.dtype
-    if isinstance(value, list | tuple):
-        return tuple(map(_signature, value))
-    # 1, 1.0 and True are equal, and promote differently.
-    return type(value), value
+def _signature(values: Iterable[Any]) -> tuple[Any, ...]:
+    parts: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind in _KEYS:
+            parts += kind, value  # 1, 1.0 and True are equal, and promote differently.
+        elif kind is list or kind is tuple:
+            parts.append(_signature(value))
+        else:
+            parts += value.shape, value.stride(), value.dtype
+    return tuple(parts)
+
+
+def _key(operator: Operator, call: Call) -> Hashable:
+    """None for a call with a function, a packed weight, or a tensor without strides."""
+    try:
+        return operator, _signature(call.args), *call.kwargs, _signature(call.kwargs.values()) if call.kwargs else None
+    except (AttributeError, RuntimeError):
+        return None
 
 
 def _recipe(result: Any, call: Call) -> Any:
@@ -95,7 +110,18 @@ def _masked_select(call: Call) -> Tensor:
     return source.new_empty(int(mask.expand(torch.broadcast_shapes(source.shape, mask.shape)).sum()))
 
 
+def _batch_norm(call: Call) -> tuple[Tensor, ...]:
+    # torch's own takes over a millisecond, and makes statistics that no real kernel keeps in eval mode.
+    source, statistics = call.first, call.get("running_mean")
+    if statistics is not None and statistics.numel() != source.size(1):
+        raise RuntimeError(f"running_mean should contain {source.size(1)} elements not {statistics.numel()}")
+    size = source.size(1) if call.get("training") else 0
+    dtype = torch.promote_types(source.dtype, torch.float32)
+    return torch.empty_like(source), source.new_empty(size, dtype=dtype), source.new_empty(size, dtype=dtype)
+
+
 _OWN_KERNELS = {
+    "aten::native_batch_norm": _batch_norm,
     "aten::_pack_padded_sequence": _pack_sequences,
     "aten::masked_select": _masked_select,
     "quantized::linear_dynamic": _packed_linear,
@@ -108,26 +134,28 @@ _OWN_KERNELS = {
 
 class MetaKernels:
     def __init__(self) -> None:
-        self._recipes: dict[Hashable, Any] = {}
+        self._recipes: dict[Hashable, tuple[int, Any]] = {}
+
+    def recall(self, operator: Operator, call: Call) -> Any:
+        """The result of a call like an earlier one, or None. All its tensors must be on meta."""
+        known = self._recipes.get(_key(operator, call))
+        if known is None:
+            return None
+        call.key, recipe = known
+        return _follow(recipe, call.args)
 
     def run(self, operator: Operator, call: Call) -> Any:
-        if operator.name in _OWN_KERNELS:
-            return _OWN_KERNELS[operator.name](call)
         # `out=` arguments may be resized, which a remembered answer would not do.
         resizes = operator.written and not operator.name.endswith("_") and call.kwargs
         # A real operand is there for its values, which the key leaves out.
-        if operator.is_bookkeeping or resizes or not all(tensor.is_meta for tensor in call.inputs):
-            return operator.func(*call.args, **call.kwargs)
-        try:
-            key = (operator, _signature(call.args), *call.kwargs, _signature(tuple(call.kwargs.values())))
-            recipe = self._recipes.get(key)
-        except (TypeError, RuntimeError):  # an argument without a hash, or a tensor without strides
-            return operator.func(*call.args, **call.kwargs)
-        if recipe is not None:
-            return _follow(recipe, call.args)
-        result = operator.func(*call.args, **call.kwargs)
-        try:
-            self._recipes[key] = _recipe(result, call)
-        except LookupError:
+        repeatable = not (operator.is_bookkeeping or resizes) and all(tensor.is_meta for tensor in call.inputs)
+        if repeatable and (result := self.recall(operator, call)) is not None:
             return result
+        if operator.name in _OWN_KERNELS and not resizes:
+            result = _OWN_KERNELS[operator.name](call)
+        else:
+            result = operator.run(*call.args, **call.kwargs)
+        if repeatable and (key := _key(operator, call)) is not None:
+            with contextlib.suppress(LookupError):
+                self._recipes[key] = (len(self._recipes), _recipe(result, call))
         return result

@@ -21,9 +21,17 @@ _CONTROL_FLOW = frozenset(
 )
 
 
+_COMMUNICATING = ("c10d::", "_c10d_functional::", "c10d_functional::", "_c10d_functional_autograd::", "_dtensor::")
+_NO_PAYLOAD = ("wait_tensor", "barrier", "_wrap_tensor", "check_for_nan", "mesh_get")
+
+
+def is_collective(name: str) -> bool:
+    return name.startswith(_COMMUNICATING) and not any(part in name for part in _NO_PAYLOAD)
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Operator:
-    func: Any
+    run: Any
     name: str
     positions: dict[str, int]
     formula: Formula | None
@@ -33,6 +41,9 @@ class Operator:
     is_view: bool = False
     # Views, allocations and queries, which have no line in the table of operators.
     is_bookkeeping: bool = False
+    # Its results never share memory with its arguments.
+    is_fresh: bool = False
+    is_collective: bool = False
     is_composite: bool = False
     is_control_flow: bool = False
     is_random: bool = False
@@ -46,7 +57,8 @@ def describe(func: Any) -> Operator:
     if torch_private.is_higher_order(func):
         formula = find_formula(name, is_view=False, is_pointwise=False)
         return Operator(func, name, {"query": 0, "key": 1, "value": 2}, formula, is_control_flow=name in _CONTROL_FLOW)
-    arguments = torch_private.schema_of(func).arguments
+    schema = torch_private.schema_of(func)
+    arguments = schema.arguments
     tags = set(func.tags)
     written = [a.name for a in arguments if a.alias_info is not None and a.alias_info.is_write]
     is_view = func.is_view or (torch.Tag.inplace_view in tags and "resize" not in name)
@@ -55,14 +67,20 @@ def describe(func: Any) -> Operator:
         written += [a.name for a in arguments if a.name in ("running_mean", "running_var")]
     elif name.startswith("c10d::") and name.endswith("_"):
         written.append(arguments[0].name)
+    is_bookkeeping = is_view or base_name(name) in MOVES_NOTHING or name.startswith(("prim::", "profiler::"))
+    may_wrap = not name.startswith("aten::") or any(
+        word in name for word in ("sparse", "nested", "coalesce", "lift", "lazy")
+    )
     return Operator(
-        func,
+        torch_private.kernel_of(func),
         name,
         {argument.name: position for position, argument in enumerate(arguments)},
         find_formula(name, is_view=is_view or torch.Tag.view_copy in tags, is_pointwise=torch.Tag.pointwise in tags),
         written=() if is_view else tuple(dict.fromkeys(written)),
         is_view=is_view,
-        is_bookkeeping=is_view or base_name(name) in MOVES_NOTHING or name.startswith(("prim::", "profiler::")),
+        is_bookkeeping=is_bookkeeping,
+        is_fresh=not (is_bookkeeping or may_wrap or any(result.alias_info for result in schema.returns)),
+        is_collective=is_collective(name),
         is_composite=torch_private.is_composite(func),
         is_random=torch.Tag.nondeterministic_seeded in tags,
         needs_values=bool(tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}),

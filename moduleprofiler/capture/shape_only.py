@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -18,7 +20,7 @@ from . import torch_private
 from .known_values import KnownValues, is_small
 from .meta_kernels import MetaKernels
 from .operators import Operator
-from .tensors import operands_in, tensors_in
+from .tensors import ATOMS, operands_in, tensors_in
 from .tracker import Arguments
 from .watcher import run_for_real, written_by
 
@@ -26,6 +28,8 @@ WAY_OUT = "Profile it with real weights and without dry_run=True, or compute tha
 
 _UNINITIALISED = free.qualified(free.ALLOCATIONS)
 _FILLS = free.qualified(free.FILLS)
+_NEVER_TENSORS = ATOMS | {tuple, dict, OrderedDict, set}
+_IS_META = attrgetter("is_meta")
 _LITERALS = frozenset({torch.tensor, torch.as_tensor, Tensor.new_tensor})
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 
@@ -75,10 +79,18 @@ class ShapeOnlyExecutor:
 
     def __call__(self, operator: Operator, call: Call) -> Any:
         values, device = self._values, call.kwargs.get("device")
-        real = sum(map(values.is_real, call.inputs))
-        if real == len(call.inputs) and device != _META:
-            return run_for_real(operator, call)
-        if operator.is_view and not real:
+        first = call.inputs[0] if call.inputs else None
+        # Most of a run: meta operands, of which the first has no value, and nothing to keep track of.
+        if (
+            first is not None
+            and device is None
+            and not operator.written
+            and operator.name not in _FILLS
+            and not values.knows(first)
+        ):
+            if all(map(_IS_META, call.inputs)) and (result := self._kernels.recall(operator, call)) is not None:
+                return result
+        elif all(map(values.is_real, call.inputs)) and device != _META:
             return run_for_real(operator, call)
         known = all(map(values.knows, call.inputs))
         leaves_meta = operator.name == "aten::_to_copy" and device not in (None, _META)
@@ -172,7 +184,7 @@ class ShapeOnlyExecutor:
         """The guard's snapshot puts the real ones back."""
         for slots in (torch_private.parameter_slots(module), torch_private.buffer_slots(module), module.__dict__):
             for name, value in list(slots.items()):
-                if isinstance(value, Tensor):
+                if type(value) not in _NEVER_TENSORS and isinstance(value, Tensor):
                     slots[name] = self.stand_in(value)
 
     def replace_optimized(self, optimizer: torch.optim.Optimizer) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import random
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -63,6 +64,18 @@ class GlobalState:
     def rewind(self) -> None:
         for put, state in self._generators:
             put(state)
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Our many short-lived objects would set off full garbage collections, which take longer than counting does."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager

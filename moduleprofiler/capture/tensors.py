@@ -3,7 +3,6 @@
 import functools
 import sys
 from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from .torch_private import sparse_parts
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, torch.Size, torch.dtype, torch.device, type})
 _PLAIN = (Tensor, nn.Parameter)
+_SEQUENCES = (list, tuple)
 _RECORD_CLASSES = {"SimpleNamespace", "Namespace", "UserDict", "UserList", "ChainMap"}
 _OBJECT_HOPS = 4
 
@@ -36,48 +36,72 @@ def slot_names(kind: type) -> tuple[str, ...]:
 
 def tensors_in(value: object) -> list[Tensor]:
     """Every tensor in a value, in order: in containers, and in the attributes of plain objects."""
-    if isinstance(value, Tensor):
+    if type(value) is Tensor:
         return [value]
     found: list[Tensor] = []
     _collect((value,), found, set(), _OBJECT_HOPS)
     return found
 
 
+@functools.lru_cache(maxsize=1024)
+def _holder_of(kind: Any) -> object:
+    """How instances may hold tensors: as a `Tensor`, `tuple`, `dict`, `list` or `object`, or not at all."""
+    if issubclass(kind, (set, frozenset, deque)):
+        return list
+    other = object if holds_user_data(kind) and not issubclass(kind, nn.Module) else None
+    return next((base for base in (Tensor, tuple, dict, list) if issubclass(kind, base)), other)
+
+
 def _collect(values: Any, found: list[Tensor], seen: set[int], hops: int) -> None:
     for value in values:
         kind: Any = type(value)
-        if kind in ATOMS:
-            continue
-        if isinstance(value, Tensor):
+        if kind is Tensor:
             found.append(value)
-        elif isinstance(value, tuple):
-            _collect(value, found, seen, hops)
-        elif id(value) not in seen:
-            seen.add(id(value))
-            if isinstance(value, dict):
-                _collect(value.values(), found, seen, hops)
-            elif isinstance(value, list | set | frozenset | deque):
+        elif kind not in ATOMS and id(value) not in seen:
+            holder = _holder_of(kind)
+            if holder is Tensor:
+                found.append(value)
+            elif holder is tuple:
                 _collect(value, found, seen, hops)
-            elif hops and not isinstance(value, nn.Module) and holds_user_data(kind):
-                slots = [getattr(value, name, None) for name in slot_names(kind)]
-                _collect([*getattr(value, "__dict__", {}).values(), *slots], found, seen, hops - 1)
+            elif holder is not None:
+                seen.add(id(value))
+                if holder is not object:
+                    _collect(value.values() if holder is dict else value, found, seen, hops)
+                elif hops:
+                    _collect(getattr(value, "__dict__", {}).values(), found, seen, hops - 1)
+                    if slots := slot_names(kind):
+                        _collect([getattr(value, name, None) for name in slots], found, seen, hops - 1)
 
 
 def operands_in(values: Any) -> list[Tensor]:
     """The tensors among an operator's arguments or results, which nest only in lists."""
     found = []
     for value in values:
-        if isinstance(value, Tensor):
+        kind = type(value)
+        if kind in _PLAIN:
             found.append(value)
-        elif isinstance(value, list | tuple) and value and type(value[0]) is not int:
-            found += operands_in(value)
+        elif kind in ATOMS:
+            continue
+        elif isinstance(value, _SEQUENCES):
+            if value and type(value[0]) is not int:
+                found += operands_in(value)
+        elif isinstance(value, Tensor):
+            found.append(value)
     return found
+
+
+def is_ordinary(tensor: Tensor) -> bool:
+    """Nearly every tensor is, so the functions below ask this first."""
+    return type(tensor) in _PLAIN and tensor.layout is torch.strided and not tensor.is_nested
 
 
 def shape_of(tensor: Tensor) -> Shape:
     """None stands for a ragged axis of a nested tensor."""
-    if not tensor.is_nested:
-        return tuple(tensor.shape) if type(tensor) in _PLAIN else tuple(map(int, tensor.shape))
+    if type(tensor) in _PLAIN:
+        try:
+            return tuple(tensor.shape)
+        except RuntimeError:
+            pass
     return tuple(_regular_size(tensor, axis) for axis in range(tensor.dim()))
 
 
@@ -89,30 +113,32 @@ def _regular_size(tensor: Tensor, axis: int) -> int | None:
     return size if type(size) is int else None
 
 
-def plain_parts(tensor: Tensor) -> Iterator[Tensor]:
+def plain_parts(tensor: Tensor) -> list[Tensor]:
     """The ordinary tensors that hold a tensor's data here: a shard, the pieces of a sparse tensor, or itself."""
-    if type(tensor) not in _PLAIN and hasattr(tensor, "__tensor_flatten__"):
-        for name in tensor.__tensor_flatten__()[0]:
-            if isinstance(part := getattr(tensor, name), Tensor):
-                yield from plain_parts(part)
-    elif is_sparse(tensor):
-        yield from sparse_parts(tensor)
-    elif not tensor.is_mkldnn and not nn.parameter.is_lazy(tensor):
-        yield tensor
+    if is_ordinary(tensor):
+        return [tensor]
+    if hasattr(tensor, "__tensor_flatten__"):
+        inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+        return [part for item in inner if isinstance(item, Tensor) for part in plain_parts(item)]
+    if is_sparse(tensor):
+        return sparse_parts(tensor)
+    return [] if tensor.is_mkldnn or nn.parameter.is_lazy(tensor) else [tensor]
 
 
 def bytes_of(tensor: Tensor) -> int:
     """The size of the elements that this process holds."""
-    if tensor.is_mkldnn:
-        return tensor.numel() * tensor.element_size()
     if tensor.is_quantized:
         # Sub-byte types hold several elements in each byte.
-        return min(tensor.numel() * tensor.element_size(), tensor.untyped_storage().nbytes())
+        return min(tensor.nbytes, tensor.untyped_storage().nbytes())
+    if is_ordinary(tensor) or tensor.is_mkldnn:
+        return tensor.nbytes
     return sum(part.numel() * part.element_size() for part in plain_parts(tensor))
 
 
 def distinct_bytes(tensors: list[Tensor]) -> int:
     """The size of some tensors, with memory that they share counted once."""
+    if len(tensors) == 1 and is_ordinary(tensors[0]):
+        return min(tensors[0].nbytes, tensors[0].untyped_storage().nbytes())
     views: dict[torch.UntypedStorage, dict[object, int]] = {}
     for tensor in tensors:
         for part in plain_parts(tensor):

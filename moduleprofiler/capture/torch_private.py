@@ -63,6 +63,11 @@ def is_higher_order(func: object) -> bool:
     return isinstance(func, torch._ops.HigherOrderOperator)
 
 
+def kernel_of(func: Any) -> Any:
+    """The operator without its Python wrapper, unless that wrapper has work to do."""
+    return func._op if type(func) is torch._ops.OpOverload else func
+
+
 def schema_of(func: Any) -> Any:
     return func._schema
 

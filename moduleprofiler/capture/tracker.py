@@ -52,11 +52,12 @@ class ModuleTracker:
     def watching(self, nodes: Sequence[Node]) -> Iterator[None]:
         self._thread = threading.get_ident()
         places = places_by_module(nodes)
+        unusual = places if self.tree.has(fx.GraphModule, torch.jit.ScriptModule, nn.DataParallel) else []
         with (
             hooked([(module, self._hook(module, found)) for module, found in places]),
-            overriding("forward", self._graph_forwards(places)),
+            overriding("forward", self._graph_forwards(unusual)),
             # Replicas would run on other threads, out of the dispatch mode's sight.
-            overriding("device_ids", [(m, m.device_ids[:1]) for m, _ in places if isinstance(m, nn.DataParallel)]),
+            overriding("device_ids", [(m, m.device_ids[:1]) for m, _ in unusual if isinstance(m, nn.DataParallel)]),
         ):
             yield
 
@@ -82,7 +83,7 @@ class ModuleTracker:
         return self.tree.nodes[self.stack.rows[-1]]
 
     def _hook(self, module: nn.Module, places: list[Node]) -> Hook:
-        call = torch_private.plain_call(module)
+        call, was_lazy = torch_private.plain_call(module), torch_private.is_lazy(module)
 
         def hook(*args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != self._thread and torch_private.current_autograd_node() is None:
@@ -94,8 +95,8 @@ class ModuleTracker:
                 with self.aside:
                     args, kwargs = self.prepare_outermost((args, kwargs))
             try:
-                self.enter(self.tree.nodes[self.stack.resolve(places)], args, kwargs)
-                if torch_private.is_lazy(module):
+                self.enter(places[0] if len(places) == 1 else self.tree.nodes[self.stack.resolve(places)], args, kwargs)
+                if was_lazy and torch_private.is_lazy(module):
                     self._materialise(module, args, kwargs)
                 output = call(*args, **kwargs)
             except BaseException as error:

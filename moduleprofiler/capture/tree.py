@@ -49,10 +49,15 @@ class ModuleTree:
         self.nodes: list[Node] = []
         self._open: set[int] = set()
         self._add(ROOT, model, None, None)
+        self.classes = {type(node.module) for node in self.nodes}
         self.modules = list({id(node.module): node.module for node in self.nodes if node.module is not None}.values())
 
     def __len__(self) -> int:
         return len(self.nodes)
+
+    def has(self, *kinds: type) -> bool:
+        """Whether any module is of one of these classes. It spares ordinary models a search for unusual ones."""
+        return any(issubclass(kind, kinds) for kind in self.classes)
 
     def _add(
         self, name: str, outer: nn.Module | None, parent: Node | None, remembered: tuple[str, _Remembered] | None
@@ -61,14 +66,15 @@ class ModuleTree:
         kind, inner = remembered or ("", {})
         if isinstance(module, fx.GraphModule):
             kind, inner = _remembered_by(module)
-        node = Node(len(self.nodes), name, kind or _type_name(module), parent, 0, module, outer)
-        node.depth = 0 if parent is None else parent.depth + 1
+        node = Node(
+            len(self.nodes), name, kind or _type_name(module), parent, parent.depth + 1 if parent else 0, module, outer
+        )
         self.nodes.append(node)
-        children: dict[str, nn.Module | None] = dict.fromkeys(inner)
-        if module is not None:
-            children.update(torch_private.children_of(module))
+        registered = [] if module is None else torch_private.children_of(module)
+        if not registered and not inner:
+            return node
         self._open.add(id(module))
-        for key, child in children.items():
+        for key, child in (dict.fromkeys(inner) | dict(registered)).items():
             # A child that refers back to an ancestor is not a new place in the tree.
             if child is None or id(torch_private.uncompiled(child)) not in self._open:
                 path = key if parent is None and key != ROOT else f"{name}.{key}"

@@ -16,7 +16,7 @@ Executor = Callable[[Operator, Call], Any]
 
 
 def run_for_real(operator: Operator, call: Call) -> Any:
-    return operator.func(*call.args, **call.kwargs)
+    return operator.run(*call.args, **call.kwargs)
 
 
 def written_by(operator: Operator, call: Call) -> list[Tensor]:
@@ -41,27 +41,34 @@ class Aside:
 class OperatorWatcher(torch_private.DispatchMode):
     """Reduces every call to operators that have a formula, where they have parts at all."""
 
+    # Views cost nothing and are a third of all operators, so by default they just run.
+    reports_views = False
+
     def __init__(self, kept_whole: Collection[str] = ()) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.listeners: list[OperatorListener] = []
         self.execute: Executor = run_for_real
-        self.before_write: Callable[[Tensor], None] | None = None
+        self.before_write: Callable[[Tensor], object] | None = None
         self.aside = Aside()
         # Composite operators to take apart in another way than torch would.
         self.decompositions: dict[str, Callable[..., Any]] = {}
         self._kept_whole = kept_whole
+        self._saw_wrapper = False
         self._fake_mode = torch_private.active_fake_mode()
         self.accept_higher_order_operators()
 
     def handle(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # DTensor works out its shardings by running operators on fake tensors.
-        if self.aside.level or torch_private.active_fake_mode() is not self._fake_mode:
+        if self.aside.level or (self._saw_wrapper and torch_private.active_fake_mode() is not self._fake_mode):
             return func(*args, **kwargs)
         for kind in types:
             if hasattr(kind, "__tensor_flatten__"):
+                self._saw_wrapper = True
                 return NotImplemented  # The wrapper turns this into operators on its parts, which come back here.
         operator = describe(func)
         if operator.name not in self._kept_whole:
+            if operator.is_view and not operator.is_composite and not self.reports_views:
+                return operator.run(*args, **kwargs)
             if operator.is_control_flow:
                 return func(*(self._watched(arg) if callable(arg) else arg for arg in args), **kwargs)
             if operator.name == MARKER:
@@ -79,7 +86,7 @@ class OperatorWatcher(torch_private.DispatchMode):
             for tensor in written_by(operator, call):
                 self.before_write(tensor)
         result = self.execute(operator, call)
-        call.outputs = [result] if isinstance(result, Tensor) else operands_in((result,))
+        call.outputs = [result] if type(result) is Tensor else operands_in((result,))
         call.result = result
         for listener in self.listeners:
             listener(operator, call)

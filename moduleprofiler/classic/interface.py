@@ -152,8 +152,9 @@ class ClassicInterface:
         check_model(module)
         self._say("Counting parameters", module)
         under: dict[int, dict[object, Holding]] = {}
-        for node in ModuleTree(module).nodes:
-            held = {identity_of(holding): holding for holding in holdings_of(node) if holding.is_parameter}
+        tree = ModuleTree(module)
+        for node, holdings in zip(tree.nodes, holdings_of(tree), strict=True):
+            held = {identity_of(holding): holding for holding in holdings if holding.is_parameter}
             for place in (node, *node.ancestors()):
                 under.setdefault(id(place.module), {}).update(held)
         total = sum(holding.elements for holding in under[id(torch_private.uncompiled(module))].values())

@@ -1,10 +1,26 @@
 """One operator call, as a formula sees it."""
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+
+_INTEGERS = frozenset(
+    {
+        torch.bool,
+        torch.uint8,
+        torch.int8,
+        torch.int16,
+        torch.int32,
+        torch.int64,
+        torch.uint16,
+        torch.uint32,
+        torch.uint64,
+    }
+)
+_DTYPE = operator.attrgetter("dtype")
 
 
 @dataclass(slots=True)
@@ -18,6 +34,8 @@ class Call:
     inputs: list[torch.Tensor]
     outputs: list[torch.Tensor]
     result: Any = None
+    # Where it is known, something that only calls with the same operator, shapes and options share.
+    key: Hashable = None
 
     def get(self, *names: str, default: Any = None) -> Any:
         """The argument that the schema knows by one of these names."""
@@ -30,7 +48,7 @@ class Call:
     def has(self, *names: str) -> bool:
         """Whether an optional tensor was given."""
         value = self.get(*names)
-        return isinstance(value, torch.Tensor) and value.numel() > 0
+        return value is not None and isinstance(value, torch.Tensor) and value.numel() > 0
 
     def operands(self) -> list[torch.Tensor]:
         """The inputs, and any `out=` tensors."""
@@ -47,7 +65,7 @@ class Call:
     @property
     def is_integer(self) -> bool:
         """Index and mask arithmetic, which is not floating-point work."""
-        return not any(t.is_floating_point() or t.is_complex() or t.is_quantized for t in self.inputs + self.outputs)
+        return _INTEGERS.issuperset(map(_DTYPE, self.inputs + self.outputs))
 
 
 _SPARSE = {torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc}
@@ -59,7 +77,7 @@ def is_sparse(tensor: torch.Tensor) -> bool:
 
 def stored(tensor: torch.Tensor) -> int:
     """Elements that take part in arithmetic: of a sparse tensor, only the stored ones."""
-    if not is_sparse(tensor):
+    if tensor.layout not in _SPARSE:
         return tensor.numel()
     return (tensor._values() if tensor.is_sparse else tensor.values()).numel()
 

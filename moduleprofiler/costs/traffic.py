@@ -1,6 +1,8 @@
 """The least memory traffic of an operator: each operand read once, each result written once."""
 
-from torch import Tensor
+import math
+
+from torch import Tensor, strided
 
 from . import free
 from .call import Call, stored
@@ -11,22 +13,26 @@ _READS_NOTHING = free.qualified(free.FILLS)
 _LOOKUPS = free.qualified(free.LOOKUPS)
 _BAGS = free.qualified("_embedding_bag _embedding_bag_forward_only")
 _PARTIAL_WRITES = free.qualified("index_put _index_put_impl index_copy index_add scatter scatter_add")
+_NAMED = _READS_NOTHING | _LOOKUPS | _BAGS | _PARTIAL_WRITES | {"aten::copy"}
+_SPECIAL = _NAMED | {f"{name}_" for name in _NAMED}
 
 
 def _bytes(tensor: Tensor) -> int:
-    elements = stored(tensor)
-    if elements and not tensor.is_nested and elements == tensor.numel() and not tensor.is_mkldnn:
-        # An expanded axis repeats the same memory.
-        for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
-            if stride == 0:
-                elements //= size
-    return elements * tensor.element_size()
+    if tensor.layout is not strided or tensor.is_nested:
+        return stored(tensor) * tensor.element_size()
+    strides = tensor.stride()
+    if 0 not in strides or not tensor.nbytes:
+        return tensor.nbytes
+    # An expanded axis repeats the same memory.
+    return tensor.nbytes // math.prod(size for size, stride in zip(tensor.shape, strides, strict=True) if not stride)
 
 
 def traffic(call: Call) -> tuple[int, int]:
     """Bytes read and bytes written."""
-    name = base_name(call.name)
     written = sum(map(_bytes, call.outputs))
+    if call.name not in _SPECIAL:
+        return sum(map(_bytes, call.inputs)), written
+    name = base_name(call.name)
     if name in _READS_NOTHING:
         return 0, written
     rest = sum(map(_bytes, call.inputs[1:]))
@@ -38,4 +44,4 @@ def traffic(call: Call) -> tuple[int, int]:
         return rest, written
     if name in _PARTIAL_WRITES and name != call.name:
         return rest, _bytes(call.inputs[-1])
-    return rest + sum(map(_bytes, call.inputs[:1])), written
+    return rest + _bytes(call.first), written

@@ -26,6 +26,10 @@ def sum_known(values: Iterable[Any]) -> Any:
 
 def subtree_sums(values: Sequence[Any], parents: Sequence[int]) -> list[Any]:
     totals = list(values)
+    if None not in totals:
+        for index in range(len(totals) - 1, 0, -1) if any(totals) else ():
+            totals[parents[index]] += totals[index]
+        return totals
     for index in range(len(totals) - 1, 0, -1):
         if totals[index] is not None:
             above = totals[parents[index]]
@@ -56,4 +60,5 @@ def build_table(measured: Mapping[str, Sequence[Any]]) -> list[Record]:
         map(intensity, flops, columns["total_read_bytes"], columns["total_written_bytes"])
     )
     rows = zip(*(columns.get(name, unmeasured) for name in MODULE_COLUMNS), strict=True)
-    return [dict(zip(MODULE_COLUMNS, row, strict=True)) for row in rows]
+    names = tuple(MODULE_COLUMNS)
+    return [dict(zip(names, row, strict=True)) for row in rows]

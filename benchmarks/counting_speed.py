@@ -1,0 +1,138 @@
+"""The speed of counting, and its accuracy beside other tools. One thread."""
+
+import contextlib
+import copy
+import io
+import logging
+import sys
+import warnings
+from pathlib import Path
+
+import thop
+import torch
+import torchinfo
+import torchprofile
+import transformers
+from fvcore.nn import FlopCountAnalysis
+from side_by_side import Targets, medians
+from torch.utils.flop_counter import FlopCounterMode
+from torchvision import models
+
+from moduleprofiler import ModuleProfiler
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+from tests.small_models import CASES
+
+
+def flop_counter(model, args, kwargs):
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        model(*args, **kwargs)
+    return counter.get_total_flops() / 2
+
+
+def ours(model, args, kwargs, **settings):
+    return ModuleProfiler(timing=False, **settings).profile(model, *args, **kwargs).data.root["total_macs"]
+
+
+def forward(model, args, kwargs):
+    with torch.no_grad():
+        model(*args, **kwargs)
+
+
+def fvcore(model, args, kwargs):
+    with torch.no_grad():
+        return FlopCountAnalysis(model, args).total()
+
+
+def torch_profile(model, args, kwargs):
+    with torch.no_grad():
+        return torchprofile.profile_macs(model, args)
+
+
+TOOLS = {
+    "moduleprofiler": ours,
+    "FlopCounterMode": flop_counter,
+    "torchinfo": lambda model, args, kwargs: (
+        torchinfo.summary(model, input_data=args, verbose=0, **kwargs).total_mult_adds
+    ),
+    "fvcore": fvcore,
+    "torchprofile": torch_profile,
+    "ultralytics-thop": lambda model, args, kwargs: thop.profile(model, inputs=args, verbose=False)[0],
+}
+
+
+def bound(tool, model, inputs, **settings):
+    return lambda: tool(model, (inputs,), {}, **settings)
+
+
+def check_speed(subjects):
+    targets = Targets("Model", "Time of `profile` over")
+    for name in ("ResNet-50", "MobileNetV3-Small", "GPT-2"):
+        times = medians(
+            {"ours": bound(ours, *subjects[name][:2]), "peer": bound(flop_counter, *subjects[name][:2])}, 21
+        )
+        targets.check(name, "FlopCounterMode", value=times["ours"] / times["peer"], most=1.0)
+    sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80, "vocab_size": 128256}
+    with torch.device("meta"):
+        config = transformers.LlamaConfig(num_attention_heads=64, num_key_value_heads=8, **sizes)
+        llama = transformers.LlamaForCausalLM(config).eval(), torch.ones(1, 2048, dtype=torch.long)
+    times = medians({"ours": bound(ours, *llama), "peer": bound(flop_counter, *llama)}, 5)
+    targets.check("Llama-70B on meta, 2,048 tokens", "FlopCounterMode", value=times["ours"] / times["peer"], most=0.33)
+    for name in ("ResNet-50", "ViT-B/16"):
+        subject = subjects[name][:2]
+        times = medians({"ours": bound(ours, *subject, dry_run=True), "peer": bound(forward, *subject)}, 11)
+        targets.check(f"{name}, `dry_run=True`", "one forward pass", value=times["ours"] / times["peer"], most=0.35)
+    return targets.missed
+
+
+def attempt(tool, model, args, kwargs):
+    with contextlib.suppress(Exception), contextlib.redirect_stdout(io.StringIO()):
+        return tool(model, args, kwargs)
+    return None
+
+
+def small_models_right(tool):
+    right = 0
+    for make in CASES.values():
+        case = make()
+        macs = attempt(tool, case.model.eval(), case.args, case.kwargs)
+        right += macs is not None and abs(macs - case.macs) <= 0.01 * case.macs
+    return right
+
+
+def print_peers(subjects):
+    print(f"\n| Tool | Small models right, of {len(CASES)} | {' | '.join(subjects)} |\n|{'---|' * (len(subjects) + 2)}")
+    for name, tool in TOOLS.items():
+        cells = []
+        for original, inputs, true_macs in subjects.values():
+            model = copy.deepcopy(original)  # Some tools leave their counters on the model.
+            if (macs := attempt(tool, model, (inputs,), {})) is None:
+                cells.append("fails")
+                continue
+            times = medians({"tool": bound(tool, model, inputs), "forward": bound(forward, original, inputs)}, 3)
+            cells.append(f"{macs / true_macs:.1%}, {times['tool'] / times['forward']:.1f}×")
+        print(f"| {name} | {small_models_right(tool)} | {' | '.join(cells)} |", flush=True)
+    print("\nEach cell: MACs as a share of the true count, and time as a multiple of one forward pass.")
+
+
+def main():
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    image, tokens, width = torch.rand(1, 3, 224, 224), 128, 768
+    gpt2 = transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False))
+    # The true counts: torchvision's published figures, and arithmetic for GPT-2.
+    subjects = {
+        "ResNet-50": (models.resnet50().eval(), image, 4.089e9),
+        "MobileNetV3-Small": (models.mobilenet_v3_small().eval(), image, 0.0565e9),
+        "ViT-B/16": (models.vit_b_16().eval(), image, 17.564e9),
+        "GPT-2": (gpt2.eval(), torch.arange(tokens)[None], tokens * width * (12 * (12 * width + 2 * tokens) + 50257)),
+    }
+    missed = check_speed(subjects)
+    if "--no-peers" not in sys.argv:
+        print_peers(subjects)
+    return missed
+
+
+if __name__ == "__main__":
+    sys.exit(main())

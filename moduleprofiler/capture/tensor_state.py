@@ -1,0 +1,80 @@
+"""What a run may change in the tensors that were there before it.
+
+Weights are not copied. The counting pass reports each write before it happens, and only that region is saved.
+"""
+
+import torch
+from torch import Tensor
+
+from . import torch_private
+from .tensors import is_ordinary, plain_parts
+
+
+def _region(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _has_moved(tensor: Tensor, alias: Tensor) -> bool:
+    if tensor.is_cpu and not tensor.is_quantized and tensor.is_set_to(alias):  # the quick way
+        return tensor.dtype is not alias.dtype
+    return _region(tensor) != _region(alias)
+
+
+class TensorStates:
+    def __init__(self) -> None:
+        self.tensors: list[Tensor] = []
+        # Each tensor, another view of its memory, whether it is a leaf, whether it needs a gradient, and its gradient.
+        self._states: list[tuple[Tensor, Tensor | None, bool, bool, Tensor | None]] = []
+        self._changed: set[int] = set()
+        self._storages: set[torch.UntypedStorage] = set()
+        self._indexed = 0
+        self._writes: dict[object, tuple[Tensor, Tensor]] = {}
+
+    def add(self, tensor: Tensor) -> Tensor | None:
+        """Remember a tensor, and return its gradient."""
+        is_leaf = tensor.is_leaf
+        gradient = tensor.grad if is_leaf else None
+        self.tensors.append(tensor)
+        self._states.append(
+            (tensor, tensor.data if is_ordinary(tensor) else None, is_leaf, tensor.requires_grad, gradient)
+        )
+        return gradient
+
+    def protects(self, part: Tensor) -> bool:
+        # Most runs write only to their own tensors, and never get here.
+        for tensor, alias, *_ in self._states[self._indexed :]:
+            self._storages.update(piece.untyped_storage() for piece in plain_parts(tensor if alias is None else alias))
+        self._indexed = len(self._states)
+        return part.untyped_storage() in self._storages
+
+    def before_write(self, part: Tensor) -> bool:
+        """Save the elements of a view that is about to be overwritten, and say whether it is one of ours."""
+        if part.is_meta or not self.protects(part):
+            return False
+        region = id(part) if part.is_nested else _region(part)
+        if region not in self._writes:
+            # On the host, so that saving does not use up the accelerator's memory.
+            self._writes[region] = (part.data, part.detach().to("cpu", copy=True))
+        return True
+
+    def restore(self, *, only_known_changes: bool) -> None:
+        for index in list(self._changed) if only_known_changes else range(len(self._states)):
+            tensor, alias, is_leaf, requires_grad, gradient = self._states[index]
+            if alias is not None and _has_moved(tensor, alias):
+                tensor.data = alias
+                self._changed.add(index)
+            if not is_leaf:
+                continue
+            if not tensor.is_leaf:
+                if torch_private.view_base(tensor) is not tensor:
+                    continue
+                tensor.detach_()
+                self._changed.add(index)
+            if tensor.requires_grad != requires_grad or tensor.grad is not gradient:
+                tensor.requires_grad, tensor.grad = requires_grad, gradient
+                self._changed.add(index)
+        if self._writes:
+            with torch.inference_mode():
+                for view, saved in reversed(self._writes.values()):
+                    if view.untyped_storage().nbytes():
+                        view.copy_(saved)
