@@ -33,11 +33,11 @@ def mlp(*widths):
     return nn.Sequential(*layers[:-1])
 
 
-def count(model, *args, **kwargs):
+def count(model, /, *args, **kwargs):
     return ModuleProfiler(timing=False, strict=True).profile(model, *args, **kwargs)
 
 
-def dry(model, *args, **kwargs):
+def dry(model, /, *args, **kwargs):
     return ModuleProfiler(dry_run=True, strict=True).profile(model, *args, **kwargs)
 
 

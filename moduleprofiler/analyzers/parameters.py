@@ -62,7 +62,8 @@ def _packed_holdings(node: Node) -> list[Holding]:
         values = dict(torch_private.script_attributes(node.module)).values()
     if torch.ScriptObject not in map(type, values):
         return []
-    is_half = any(getattr(place.module, "dtype", None) == torch.float16 for place in (node, *node.ancestors()))
+    owners = [place.module for place in (node, *node.ancestors())][:3]
+    is_half = torch.float16 in (getattr(owner, name, None) for owner in owners for name in ("dtype", "weight_dtype"))
     return [
         holding._replace(identity=(value, position))
         for value in values
@@ -73,7 +74,8 @@ def _packed_holdings(node: Node) -> list[Holding]:
 
 def _frozen_constants(module: nn.Module) -> Iterator[Holding]:
     """`torch.jit.freeze` turns weights into constants of the graph."""
-    for constant in torch_private.script_graph(module, "forward").findAllNodes("prim::Constant"):
+    graph = torch_private.script_graph(module, "forward")
+    for constant in graph.findAllNodes("prim::Constant"):
         for tensor in tensors_in(constant.output().toIValue()):
             if tensor.dim():
                 yield Holding(tensor, tensor.numel(), bytes_of(tensor), tensor.dtype)

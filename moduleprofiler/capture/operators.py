@@ -51,6 +51,14 @@ class Operator:
     needs_values: bool = False
 
 
+def _is_pointwise(name: str) -> bool:
+    """torch tags only some forms of an operator, so a tag on any of them speaks for all."""
+    namespace, _, base = base_name(name).partition("::")
+    packets = (getattr(getattr(torch.ops, namespace), form, None) for form in (base, f"{base}_"))
+    overloads = (getattr(packet, overload) for packet in filter(None, packets) for overload in packet.overloads())
+    return any(torch.Tag.pointwise in overload.tags for overload in overloads)
+
+
 @functools.cache
 def describe(func: Any) -> Operator:
     name = torch_private.operator_name(func)
@@ -75,7 +83,7 @@ def describe(func: Any) -> Operator:
         torch_private.kernel_of(func),
         name,
         {argument.name: position for position, argument in enumerate(arguments)},
-        find_formula(name, is_view=is_view or torch.Tag.view_copy in tags, is_pointwise=torch.Tag.pointwise in tags),
+        find_formula(name, is_view=is_view or torch.Tag.view_copy in tags, is_pointwise=_is_pointwise(name)),
         written=() if is_view else tuple(dict.fromkeys(written)),
         is_view=is_view,
         is_bookkeeping=is_bookkeeping,

@@ -27,9 +27,9 @@ def _marker_library() -> torch.library.Library:
 
 def _nodes(block: Any) -> Iterator[Any]:
     for node in list(block.nodes()):
-        yield node
         for inner in node.blocks():
             yield from _nodes(inner)
+        yield node  # Last, since the caller may destroy it.
 
 
 def _path_of(value: Any) -> list[str] | None:

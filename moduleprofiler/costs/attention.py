@@ -38,12 +38,16 @@ def _cudnn_scores(call: Call) -> int | None:
     return _length_first_scores(call) if call.has("cum_seq_q") else _scores(call)
 
 
-def _forward(call: Call, scores: int | None) -> Cost | None:
+def _forward(call: Call, scores: int | None, *, head_first: bool = True) -> Cost | None:
     if scores is None:
         return None
-    query, _, value = _operands(call)
-    # The scale and the softmax. A mask is a selection, and is free here as some kernels skip it.
-    return contraction(scores * (query.size(-1) + value.size(-1)), query.numel() + scores * SOFTMAX)
+    query, key, value = _operands(call)
+    # The steps of torch's unfused form, so that kernels agree: scale queries and keys, mask, softmax, dropout.
+    heads = -3 if head_first else -2
+    scaling = query.numel() + key.numel() * (query.size(heads) // key.size(heads))
+    is_masked = call.has("attn_mask", "attn_bias", "bias") or call.get("is_causal", "custom_mask_type")
+    per_score = SOFTMAX + bool(is_masked) + 2 * bool(call.get("dropout_p"))
+    return contraction(scores * (query.size(-1) + value.size(-1)), scaling + scores * per_score)
 
 
 def _backward(call: Call, scores: int | None) -> Cost | None:
@@ -79,7 +83,7 @@ def attention_backward(call: Call) -> Cost | None:
 
 @formula("_flash_attention_forward _flash_attention_forward_no_dropout_inplace _efficient_attention_forward")
 def length_first_attention(call: Call) -> Cost | None:
-    return _forward(call, _length_first_scores(call))
+    return _forward(call, _length_first_scores(call), head_first=False)
 
 
 @formula("_flash_attention_backward _efficient_attention_backward")
@@ -89,7 +93,7 @@ def length_first_attention_backward(call: Call) -> Cost | None:
 
 @formula("_cudnn_attention_forward")
 def cudnn_attention(call: Call) -> Cost | None:
-    return _forward(call, _cudnn_scores(call))
+    return _forward(call, _cudnn_scores(call), head_first=not call.has("cum_seq_q"))
 
 
 @formula("_cudnn_attention_backward")

@@ -25,7 +25,8 @@ _FLOPS_PER_ELEMENT = {
     10: "gelu_backward mish_backward",
 }
 _QUANTIZED_FLOPS_PER_ELEMENT = {
-    1: "add add_out add_scalar add_scalar_out mul mul_out mul_scalar mul_scalar_out sigmoid threshold cat_relu",
+    1: "add add_out add_scalar add_scalar_out mul mul_out mul_scalar mul_scalar_out sigmoid threshold cat_relu "
+    "cat_relu_out",
     2: "add_relu add_relu_out add_scalar_relu add_scalar_relu_out mul_relu mul_relu_out mul_scalar_relu "
     "mul_scalar_relu_out clamp relu6 leaky_relu prelu",
     4: "elu celu",

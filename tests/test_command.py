@@ -1,0 +1,236 @@
+import csv
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+import transformers
+
+from moduleprofiler import load
+from moduleprofiler.cli import values
+from moduleprofiler.cli.main import main
+
+from .families import FAMILIES
+from .models import LLAMA_70B
+from .tex import compile_in_paper
+
+COMMAND = str(Path(sysconfig.get_path("scripts"), "moduleprofiler"))
+SAMPLE = str(Path(__file__).with_name("saved_reports") / "version_1.json")
+OWN_FILE = """
+import torch
+from torch import nn
+print("chatter")
+def build(): return nn.Sequential(nn.Linear(8, 4), nn.ReLU(), nn.Linear(4, 2))
+def with_inputs(): return nn.Bilinear(2, 3, 1), (torch.ones(5, 2), torch.ones(5, 3))
+def lookup(): return nn.Embedding(10, 4)
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "own.py").write_text(OWN_FILE)
+    return tmp_path
+
+
+def installed(*arguments):
+    run = subprocess.run([COMMAND, *arguments], capture_output=True, encoding="utf-8", timeout=300)
+    assert run.returncode == 0, run.stderr
+    return run.stdout
+
+
+@pytest.fixture
+def run(capsys):
+    def call(line, *more):
+        status = main([*line.split(), *more])
+        return status, *capsys.readouterr()
+
+    return call
+
+
+def root_of(text):
+    return json.loads(text)["modules"]["__root__"]
+
+
+def test_the_readmes_first_command():
+    assert re.search(r"Total +11\.69 +1,814\.1", installed("resnet18", "--iterations", "2"))
+
+
+def test_four_sources_compare_in_one_column(folder):
+    sources = ["resnet18", "torchvision:mobilenet_v3_small", "timm:convnext_atto", "shufflenet_v2_x1_0"]
+    latex = installed(*sources, "--iterations", "3", "--extra", "Top-1 (%)=69.8,67.7,75.7,69.4", "--format", "latex")
+    assert r"\begin{table}" in latex
+    assert r"\textbf{75.7}" in latex
+    assert "Latency" in compile_in_paper(latex, folder)
+
+
+def test_a_users_own_file_writes_every_format(folder):
+    names = [f"r.{extension}" for extension in ("json", "tex", "html", "xlsx", "md", "csv", "png")]
+    assert (
+        installed("own.py:build", "--input", "3x8", "--top", "1", *(part for name in names for part in ("-o", name)))
+        == ""
+    )
+    assert all((folder / name).stat().st_size for name in names)
+    assert load(folder / "r.json").to_dataframe().macs.tolist() == [0, 96, 0, 24]
+
+
+def test_a_model_from_the_hub():
+    try:
+        transformers.AutoConfig.from_pretrained("distilbert/distilgpt2")
+    except OSError:
+        pytest.skip("the Hugging Face hub cannot be reached")
+    root = root_of(installed("hf:distilbert/distilgpt2", "--prompt", "one two three", "--dry-run", "-f", "json"))
+    assert (root["total_params"], root["total_macs"]) == (81_912_576, 3 * 768 * (6 * (12 * 768 + 2 * 3) + 50257))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak resident size")
+def test_a_70b_config_needs_little_memory(folder):
+    transformers.LlamaConfig(architectures=["LlamaForCausalLM"], **LLAMA_70B).save_pretrained(folder / "llama")
+    # From a small parent, since a child's peak starts at the size of the process that it was forked from.
+    measure = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True)\n"
+    measure += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    command = [sys.executable, "-c", measure, COMMAND, "llama", "--dry-run", "--tokens", "2048", "-o", "r.json"]
+    kibibytes = int(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert load("r.json").data.root["total_params"] == 70_553_706_496
+    assert kibibytes * 1024 < 1.5e9
+
+
+@pytest.mark.parametrize("name", ["t5", "whisper", "wav2vec2", "dinov2", "bert"])
+def test_hugging_face_families_have_default_inputs(name, run, folder):
+    model, _ = FAMILIES[name]()
+    model.save_pretrained(folder / "model")
+    for options in ("--no-timing --pretrained", "--dry-run --train --batch 2"):
+        status, out, err = run(f"model -f json {options}")
+        assert status == 0, err
+        assert root_of(out)["total_params"] == sum(parameter.numel() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "inception_v3",
+        "regnet_y_400mf",
+        "r3d_18",
+        "raft_small",
+        "lraspp_mobilenet_v3_large",
+        "ssdlite320_mobilenet_v3_large",
+    ],
+)
+def test_default_inputs_are_those_of_the_published_figures(name, run):
+    from torchvision.models import get_model_weights
+
+    status, out, err = run(f"{name} -f json {'--no-timing' if name.startswith('ssd') else '--dry-run'}")
+    assert status == 0, err
+    assert root_of(out)["total_macs"] / 1e9 == pytest.approx(next(iter(get_model_weights(name))).meta["_ops"], rel=0.02)
+
+
+def test_remote_code_is_not_run_unasked(run, folder):
+    (folder / "remote").mkdir()
+    (folder / "remote/code.py").write_text("open('ran', 'w')")
+    (folder / "remote/config.json").write_text(
+        json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "code.Config"}})
+    )
+    status, _, err = run("remote --dry-run")
+    assert (status, "--trust-remote-code" in err, (folder / "ran").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("text", ["1x3x224x224", "1,3,224,224", "1×3×224×224", "(1, 3, 224, 224)", "[1 3 224 224]"])
+def test_spellings_of_a_shape(text):
+    assert values.tensor_spec(text) == (None, (1, 3, 224, 224), None)
+
+
+def test_amounts():
+    assert list(map(values.count, ["4G", "25.6M", "1e9", "1,000,000", "7b", "4 GMACs"])) == [
+        4e9,
+        25.6e6,
+        1e9,
+        1e6,
+        7e9,
+        4e9,
+    ]
+    assert list(map(values.size, ["500MB", "2GiB"])) == [500e6, 2 * 2**30]
+    assert list(map(values.milliseconds, ["20", "1.5s", "250us"])) == [20, 1500, 0.25]
+
+
+def test_factories_inputs_and_training(run):
+    assert root_of(run("own:with_inputs --no-timing -f json")[1])["total_macs"] == 5 * (6 + 3)
+    assert root_of(run("own.py:lookup -i input=2x3:int64 --dtype bf16 --no-timing -f json")[1])["output_bytes"] == 48
+    assert root_of(run("own.py:build -i 3x8 --train --no-timing -f json")[1])["total_backward_macs"] == 96 + 2 * 24
+
+
+def test_kernels_for_a_pipe(run, folder):
+    status, out, _ = run("own.py:build -i 3x8 --no-timing --kernels --format csv --trace t.json")
+    table = list(csv.DictReader(io.StringIO(out)))
+    times = [float(row["self_cpu_time_ms"]) for row in table]
+    assert (status, times) == (0, sorted(times, reverse=True))
+    assert {row["input_shapes"] for row in table if row["operator"] == "aten::addmm"} == {"4, 3×8, 8×4", "2, 3×4, 4×2"}
+    assert json.loads((folder / "t.json").read_text())["traceEvents"]
+
+
+@pytest.mark.parametrize(
+    ("budget", "status"),
+    [
+        ("--max-macs 303104", 0),
+        ("--max-macs 303103", 1),
+        ("--max-params 9k", 1),
+        ("--max-peak-memory 1GB", 0),
+        ("--max-latency 0", 1),
+    ],
+)
+def test_budgets(run, budget, status):
+    found, out, err = run(budget, SAMPLE)
+    assert (found, "over budget" in err, "Total" in out) == (status, bool(status), True)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("resnet81", "Did you mean 'resnet18'"),
+        ("timm:convnext_ato", "Did you mean 'convnext_atto'"),
+        ("own.py:biuld", "Did you mean 'build'"),
+        ("own.py:build", "--input"),
+        ("own.py:build -i 3x7", "module '0' (Linear), with input shapes 3×7"),
+        ("own.py:build -i 3xx", "is not a shape"),
+        ("own.py:build -i 3x8 --device cuda:99", "not available"),
+        ("missing.json", "No such file"),
+        ("model.pt", "pickle"),
+        ("resnet18 --pretrained", "pickle"),
+        ("resnet18 -o r.doc", "Unknown extension"),
+        ("resnet18 --columns mac", "Did you mean 'macs'"),
+        ("resnet18 --max-macs 1,5G", "not an amount"),
+        ("resnet18 --dry-run --max-latency 5", "needs a timed run"),
+        ("", "required"),
+    ],
+)
+def test_a_wrong_call_gets_one_line(run, line, message):
+    status, out, err = run(line)
+    (complaint,) = [text for text in err.splitlines() if text != "chatter"]
+    assert (status, out) == (2, "")
+    assert message in complaint
+
+
+def test_a_missing_library_says_what_to_install(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    assert "pip install timm" in run("timm:resnet18")[2]
+
+
+def test_help_and_saved_reports_need_no_torch():
+    code = "import sys, runpy; sys.modules['torch'] = None; runpy.run_module('moduleprofiler', run_name='__main__')"
+    for arguments, expected in ((["--help"], "--max-macs"), ([SAMPLE, SAMPLE, "--diff"], "No module changed")):
+        assert (
+            expected in subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True).stdout
+        )
+
+
+def test_a_closed_pipe_is_quiet():
+    reader, writer = os.pipe()
+    os.close(reader)
+    run = subprocess.run([COMMAND, SAMPLE, "-f", "html"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (run.returncode, run.stderr) == (0, b"")

@@ -1,0 +1,107 @@
+import getpass
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from torch import randn
+
+from moduleprofiler import ModuleProfiler, ReportFileError, load
+from moduleprofiler.report import saving
+
+from .models import mlp, random_tree
+
+SAMPLES = sorted(Path(__file__).with_name("saved_reports").glob("*.json"))
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_a_save_and_load_changes_nothing(seed, tmp_path):
+    report = ModuleProfiler(iterations=2, warmup=0, timing=seed % 2).profile(
+        random_tree(random.Random(seed)), randn(3, 4)
+    )
+    report.save(tmp_path / "r.json")
+    loaded = load(tmp_path / "r.json")
+    assert loaded == report
+    assert loaded.to_dataframe().equals(report.to_dataframe())
+    assert loaded.to_html() == report.to_html()
+    assert json.loads(json.dumps(report.to_dict(), allow_nan=False)) == report.to_dict()
+
+
+def test_there_is_a_sample_of_each_format_version():
+    assert [json.loads(path.read_text())["format_version"] for path in SAMPLES] == list(
+        range(1, saving.FORMAT_VERSION + 1)
+    )
+
+
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
+def test_released_samples_open_whole(path):
+    """Each is a training step of Linear(64, 128), ReLU, Linear(128, 10) at batch 32, with timing and kernels."""
+    report, saved = load(path), json.loads(path.read_text())
+    assert report.to_dataframe().macs.tolist() == [0, 262_144, 0, 40_960]
+    assert report.memory.saved_bytes == 24_576
+    assert list(report.latency.samples_ms) == saved["latency"]["samples_ms"]
+    assert len(report.kernels()) == len(saved["kernels"])
+    assert saved["format_version"] < saving.FORMAT_VERSION or report.to_dict() == saved
+
+
+def test_loading_and_exporting_need_no_torch(tmp_path):
+    code = f"import sys; sys.modules['torch'] = None\nimport moduleprofiler\nr = moduleprofiler.load({str(SAMPLES[0])!r})\n"
+    code += "for e in 'tex html xlsx md csv json txt svg'.split(): r.save(f'r.{e}')\nr.to_dataframe()"
+    ascii_locale = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=ascii_locale, check=True)
+    assert "32×64" in (tmp_path / "r.md").read_text(encoding="utf-8")
+
+
+def test_conditions_are_recorded_and_identities_are_not(monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "secret-host")
+    monkeypatch.setattr("platform.node", lambda: "secret-host")
+    monkeypatch.setattr(getpass, "getuser", lambda: "secret-user")
+    saved = ModuleProfiler(iterations=1, kernels=True).profile(mlp(4, 2), randn(3, 4)).to_dict()
+    assert saved["inputs"] == [{"name": "input", "tensors": [{"shape": [3, 4], "dtype": "float32"}], "value": None}]
+    assert [saved["environment"][key] for key in ("mode", "device", "dtype")] == ["eval", "cpu", "float32"]
+    assert {"torch", "python", "moduleprofiler"} <= saved["environment"]["versions"].keys()
+    assert "secret" not in json.dumps(saved)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_file_saved_again_by_an_editor(encoding, tmp_path):
+    text = json.dumps(json.loads(SAMPLES[0].read_text()), indent=4, ensure_ascii=False).replace("\n", "\r\n")
+    (tmp_path / "r.json").write_bytes(text.encode(encoding))
+    assert load(tmp_path / "r.json") == load(SAMPLES[0])
+
+
+def test_a_file_with_its_keys_sorted(tmp_path):
+    report = ModuleProfiler(timing=False).profile(mlp(*range(2, 12)), randn(2))
+    (tmp_path / "r.json").write_text(json.dumps(report.to_dict(), sort_keys=True))
+    assert load(tmp_path / "r.json") == report
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:500], "damaged"),
+        (lambda text: "", "damaged"),
+        (lambda text: "[1]", "not a saved report"),
+        (lambda text: "[" * 100_000, "nested more than 32"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 99'), "Upgrade moduleprofiler"),
+        (lambda text: text.replace('"memory":', '"m":'), "'memory' is missing"),
+        (lambda text: text.replace('"macs": 262144', '"macs": "many"'), "'macs' of module '0'"),
+        (lambda text: text.replace('"macs": 262144', '"macs": 5'), "does not add up"),
+        (lambda text: text.replace('"depth": 1', '"depth": 3', 1), "does not follow its parent"),
+    ],
+)
+def test_damaged_files(damage, message, tmp_path):
+    (tmp_path / "r.json").write_text(damage(SAMPLES[0].read_text()))
+    with pytest.raises(ReportFileError, match=message):
+        load(tmp_path / "r.json")
+
+
+def test_a_file_past_the_size_limit_is_not_read(tmp_path):
+    with (tmp_path / "r.json").open("wb") as file:
+        file.truncate(saving.MOST_BYTES + 1)
+    with pytest.raises(ReportFileError, match="512 MiB"):
+        load(tmp_path / "r.json")
