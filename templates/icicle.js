@@ -4,7 +4,7 @@ function startIcicle(root, { top }) {
   const chart = root.querySelector(".mp-icicle");
   if (!chart) return;
   const HUES = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"];
-  const MOST_LEVELS = 5;
+  const MOST_LEVELS = 7;
   const LEVEL_PIXELS = 28;
   const THINNEST = 0.003;
   const cells = chart.querySelector(".mp-cells");
@@ -28,12 +28,12 @@ function startIcicle(root, { top }) {
       const share = node.sizes[measure] / top.sizes[measure];
       const percent = share < 0.001 ? "<0.1%" : `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
       const title = `${node.row?.dataset.name || node.label}: ${percent} of ${buttons[measure].textContent}`;
-      const text = width > 0.07 ? `${node.label} · ${percent}` : width > 0.025 ? node.label : "";
+      const text = width > 0.07 ? `${node.label} · ${percent}` : width > 0.04 || (width > 0.015 && node.label.length < 3) ? node.label : "";
       const onclick = () => zoom(node === focus ? node.parent ?? top : node);
       const block = element("button", { type: "button", title, onclick, tabIndex: level > 1 ? -1 : 0 }, text);
       block.setAttribute("aria-label", title);
       block.style.cssText = `left:${100 * left}%;width:${100 * width}%;top:${level * LEVEL_PIXELS}px;` +
-        `--hue:${hue};--strength:${level ? 56 - 8 * level : 25}%`;
+        `--hue:${hue};--strength:${level ? 58 - 7 * level : 25}%`;
       blocks.push(block);
       levels = Math.max(levels, level + 1);
       if (level + 1 === MOST_LEVELS) return;

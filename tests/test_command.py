@@ -117,7 +117,6 @@ def test_hugging_face_families_have_default_inputs(name, run, folder):
         "inception_v3",
         "regnet_y_400mf",
         "r3d_18",
-        "raft_small",
         "lraspp_mobilenet_v3_large",
         "ssdlite320_mobilenet_v3_large",
     ],

@@ -65,7 +65,7 @@ def test_html_has_every_module_and_needs_no_script(resnet):
     rows = page.select(".mp-main tbody tr")
     assert set(resnet.to_dataframe().module) == {row["data-name"] for row in rows}
     assert [row.th.get_text() for row in rows if not row.has_attr("hidden")][3:6] == ["maxpool", "layer1", "layer2"]
-    assert cells(page.select(".mp-main tfoot tr"))[0][4:6] == ["11.69", "1,814.1"]
+    assert cells(page.select(".mp-main tfoot tr"))[0][4:6] == ["11.690", "1,814.1"]
     assert "<html" not in resnet._repr_html_()
 
 
@@ -143,7 +143,7 @@ AWKWARD = [
     "*x_y#%&$",
     "\\relax{",
     "[μ]编码",
-    "__init__",
+    "__bold__",
     "<b>x",
     "`c`",
     "~~s~~",

@@ -21,7 +21,8 @@ def compile_document(source, folder):
     run = subprocess.run(command, cwd=folder, capture_output=True, timeout=120)
     log = (folder / "paper.log").read_text(errors="replace")
     assert run.returncode == 0, log[-1500:]
-    assert not re.findall(r"Overfull.*|Float too large.*|Missing character.*", log)
+    complaints = re.findall(r"Overfull.*|Float too large.*|Missing character.*", log)
+    assert not complaints, complaints
     text = subprocess.run(
         [program("pdftotext"), "-layout", "paper.pdf", "-"], cwd=folder, capture_output=True, check=True
     )

@@ -70,7 +70,7 @@ def _time_notes(counting: CountingPass, timings: Timings) -> list[Note]:
         notes.append(Note("time", text))
     if timings.latency is not None and timings.latency.is_noisy:
         spread = timings.latency.iqr_ms / timings.latency.median_ms
-        notes.append(Note("time", f"The timing is noisy: the interquartile range is {spread:.0%} of the median."))
+        notes.append(Note("time", f"The timing is noisy (IQR {spread:.0%})."))
     return notes
 
 

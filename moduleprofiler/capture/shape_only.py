@@ -34,18 +34,18 @@ _LITERALS = frozenset({torch.tensor, torch.as_tensor, Tensor.new_tensor})
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 
 
+def _converted(value: Any, convert: Callable[[Tensor], Tensor], device: torch.device) -> Any:
+    if isinstance(value, Tensor):
+        return convert(value)
+    if type(value) in (list, tuple):
+        return type(value)(_converted(item, convert, device) for item in value)
+    return device if isinstance(value, torch.device) else value
+
+
 def _mapped(call: Call, convert: Callable[[Tensor], Tensor], device: torch.device) -> Call:
     """The same call with other tensors, and with its result on the given device."""
-
-    def visit(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return convert(value)
-        if isinstance(value, torch.device):
-            return device
-        return type(value)(map(visit, value)) if type(value) in (list, tuple) else value
-
-    args = visit(tuple(call.args))
-    kwargs = {name: visit(value) for name, value in call.kwargs.items()}
+    args = _converted(tuple(call.args), convert, device)
+    kwargs = {name: _converted(value, convert, device) for name, value in call.kwargs.items()}
     return dataclasses.replace(call, args=args, kwargs=kwargs, inputs=operands_in(args))
 
 

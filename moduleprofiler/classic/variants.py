@@ -83,7 +83,7 @@ def variants_of(
     def as_latex(self: Any, *args: Any, index: bool = False, **kwargs: Any) -> str:
         rows = records(self, args, kwargs)
         numbered = [{"": number, **row} for number, row in enumerate(rows)] if index else rows
-        return _render("latex", name, numbered, tabular_only=True)
+        return _render("latex", name, numbered, tabular_only=True, wide=False, width=345)
 
     def as_csv(self: Any, file: Any, *args: Any, **kwargs: Any) -> None:
         as_file("csv", self, file, *args, **kwargs)

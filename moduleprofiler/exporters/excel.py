@@ -1,5 +1,6 @@
 """A workbook: a summary with a chart, then a sheet for each table, in real numbers."""
 
+import functools
 import io
 import re
 from typing import Any
@@ -20,9 +21,11 @@ from ..errors import ExportError
 from .base import Exporter
 
 _MOST_ROWS, _MOST_CHARACTERS, _MOST_LEVELS, _MOST_EXACT = 1_048_576, 32_767, 7, 10**15
+# A font replaces the default one whole, so each must give the name and size again.
+_font = functools.partial(Font, name="Calibri", size=11)
 _NAVY, _BLUE = "1F3A5F", "0072B2"
-_BOLD, _ITALIC, _GREY = Font(bold=True), Font(italic=True), Font(color="595959")
-_HEADER_FONT, _HEADER_FILL = Font(bold=True, color="FFFFFF"), PatternFill("solid", fgColor=_NAVY)
+_BOLD, _ITALIC, _GREY = _font(bold=True), _font(italic=True), _font(color="595959")
+_HEADER_FONT, _HEADER_FILL = _font(bold=True, color="FFFFFF"), PatternFill("solid", fgColor=_NAVY)
 _RAW_UNITS = {Quantity.BYTES: "bytes", Quantity.MILLISECONDS: "ms", Quantity.FLOP_RATE: "FLOP/s"}
 _RAW_UNITS |= {Quantity.INTENSITY: "FLOP/B", Quantity.PERCENT: "%", Quantity.RATIO: "×"}
 _WIDEST = 48
@@ -173,7 +176,7 @@ def _summary(writer: _Writer, sheet: Any, document: Document) -> int:
     sheet.sheet_properties.pageSetUpPr = PageSetupProperties(fitToPage=True)
     sheet.page_setup.orientation, sheet.page_setup.fitToHeight = "landscape", 0
     sheet.column_dimensions["A"].width, sheet.column_dimensions["B"].width = 28, 24 if document.figures else 13
-    writer.put(sheet, 1, 1, document.title, font=Font(bold=True, size=16, color=_NAVY))
+    writer.put(sheet, 1, 1, document.title, font=_font(bold=True, size=16, color=_NAVY))
     writer.put(sheet, 2, 1, document.caption, font=_GREY)
     for line, figure in enumerate(document.figures, 4):
         unit = _RAW_UNITS.get(figure.quantity)

@@ -107,7 +107,7 @@ class LatexExporter(Exporter):
         head = self._head(layout)
         lines = [rf"{self._caption(document)}\\"] if first else []
         lines += [*head, r"\endfirsthead", *head, r"\endhead", r"\bottomrule", r"\endfoot", r"\bottomrule"]
-        lines += [*_notes_row(layout, notes), r"\endlastfoot", *self._body(layout, layout.table.all_rows)]
+        lines += [*_notes_row(layout, notes, overlap=True), r"\endlastfoot", *self._body(layout, layout.table.all_rows)]
         caption_width = "\\setlength{\\LTcapwidth}{\\linewidth}%\n"
         return self._sized(layout, caption_width + self._environment(pylatex.LongTable, layout, lines))
 
@@ -150,7 +150,7 @@ class LatexExporter(Exporter):
             indent = rf"\hspace{{{indent_of(row):g}pt}}" if row.indent else ""
             if row.role is Role.GROUP:
                 heading = _text_cell(layout.lines(row)[0], layout.width - indent_of(row) - 1)
-                yield rf"\multicolumn{{{len(layout.widths)}}}{{@{{}}l@{{}}}}{{{indent}\textit{{{heading}}}}} \\"
+                yield _spanning(layout, rf"{indent}\textit{{{heading}}}", overlap=self._longtable)
                 continue
             room = [layout.widths[0] - indent_of(row), *layout.widths[1:]]
             cells = [
@@ -182,10 +182,16 @@ def _text_cell(lines: list[str], width: float) -> str:
     return rf"\parbox[t]{{{width:.1f}pt}}{{\raggedright {text}\strut}}"
 
 
-def _notes_row(layout: Layout, notes: str) -> list[str]:
-    width = max(layout.width - 2, min(_NARROWEST_NOTES, layout.limit - 2))
-    span = rf"\multicolumn{{{len(layout.widths)}}}{{@{{}}p{{{width:.0f}pt}}@{{}}}}"
-    return [rf"{span}{{\raggedright {escape_paragraph(notes)}}} \\"] if notes else []
+def _notes_row(layout: Layout, notes: str, *, overlap: bool = False) -> list[str]:
+    """With `overlap`, the row takes no width: longtable sets it apart from the body, and would widen a column for it."""
+    width = layout.width - 2 if overlap else max(layout.width - 2, min(_NARROWEST_NOTES, layout.limit - 2))
+    box = rf"\parbox[t]{{{width:.0f}pt}}{{\raggedright {escape_paragraph(notes)}\strut}}"
+    return [_spanning(layout, box, overlap=overlap)] if notes else []
+
+
+def _spanning(layout: Layout, content: str, *, overlap: bool) -> str:
+    content = rf"\makebox[0pt][l]{{{content}}}" if overlap else content
+    return rf"\multicolumn{{{len(layout.widths)}}}{{@{{}}l@{{}}}}{{{content}}} \\"
 
 
 def _whole_document(body: str, packages: list[str]) -> str:

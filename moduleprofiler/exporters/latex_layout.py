@@ -147,8 +147,10 @@ def _in_parts(table: Table, limit: float) -> list[Layout]:
 
 def lay_out(table: Table, column_width: float, wide: bool | None) -> list[Layout]:
     """One layout, or several if the columns must be divided between tables."""
-    has_optional = any(field.optional for field in table.fields)
-    if not wide and (layout := _fit(table, column_width, 0 if wide is False or has_optional else 0.55)):
+    # The default table stays in its column however long its names are, unless it has a training step's many numbers.
+    is_default, numbers = any(f.optional for f in table.fields), sum(f.format is not None for f in table.fields)
+    least_share = 0 if wide is False or (is_default and numbers <= 3) else 0.9 if is_default else 0.6
+    if not wide and (layout := _fit(table, column_width, least_share)):
         return [layout]
     if wide is False:
         return _in_parts(replace(table, fields=[replace(f, optional=False) for f in table.fields]), column_width)

@@ -97,7 +97,7 @@ def escape(text: str) -> str:
 def escape_paragraph(text: str) -> str:
     """With places to break a long name, so that it cannot run into the margin."""
     words = (r"\allowbreak{}".join(map(escape, wrapped(word, 110))) for word in typesettable(text).split())
-    return " ".join(words)
+    return re.sub(r"(?<=\d) (?=(?:[KMGTPE](?:iB)?|B|ms|s|\$\\mu\$s)\b)", "~", " ".join(words))
 
 
 def width_of(text: str) -> float:

@@ -8,10 +8,8 @@ from ..document.numbers import Quantity, format_amount
 from .data import ProfileData, Record
 from .shapes import format_shape
 
-MACS_CONVENTION = (
-    "MACs are the multiply-accumulates of matrix products, convolutions and attention, for the whole batch."
-)
-FLOPS_CONVENTION = "FLOPs are 2 × MACs plus pointwise, norm and pooling work."
+MACS_CONVENTION = "MACs: multiply-accumulates in matrix products, convolutions and attention, for the whole batch."
+FLOPS_CONVENTION = "FLOPs: 2 × MACs plus pointwise, norm and pooling work."
 _MOST_INPUTS = 4
 
 
@@ -44,9 +42,9 @@ def torch_text(data: ProfileData) -> str:
 
 def conditions_text(data: ProfileData) -> str:
     environment = data.environment
-    text = f"Input: {input_text(data)}. Weights: {environment['dtype']}"
+    text = f"Input: {input_text(data)}; {environment['dtype']} weights"
     text += f", autocast to {environment['autocast']}" if environment.get("autocast") else ""
-    text += f"; {environment['mode']} mode"
+    text += f", {environment['mode']} mode"
     if (environment.get("world_size") or 1) > 1:
         text += f"; rank {environment.get('rank')} of {environment['world_size']}"
     return f"{text}."
@@ -67,7 +65,7 @@ def _time_text(data: ProfileData) -> str:
         return text
     median, spread = (format_amount(Quantity.MILLISECONDS, ms) for ms in (data.latency.median_ms, data.latency.iqr_ms))
     runs = len(data.latency.samples_ms)
-    text += f" Latency without hooks: {median} (median of {runs}, IQR {spread})"
+    text += f" Latency: {median} (median of {runs}, IQR {spread})"
     if (gap := data.unattributed_ms) is not None and data.latency.median_ms:
         parts = "with the optimizer, the modules" if data.optimizer_time_ms else "the modules"
         text += f"; {parts} sum to {1 - gap / data.latency.median_ms:.0%} of it"
@@ -115,8 +113,8 @@ def figures_of(data: ProfileData) -> list[Figure]:
         ("OptimizerState", "Optimizer state", size, memory.optimizer_bytes, ""),
         ("Saved", "Saved activations", size, memory.saved_bytes, ""),
         ("PeakActivations", "Peak activations", size, memory.peak_activation_bytes, ""),
-        ("Retained", "Kept after the call", size, memory.retained_bytes, "outputs and caches"),
-        ("PeakMemory", "Peak memory", size, memory.peak_bytes, "weights and inputs included"),
+        ("Retained", "Retained", size, memory.retained_bytes, "outputs and caches"),
+        ("PeakMemory", "Peak memory", size, memory.peak_bytes, "with weights"),
         ("AllocatorPeak", "Allocator peak", size, memory.allocator_peak_bytes, "whole process"),
         ("Communicated", "Communicated", size, root["total_communicated_bytes"] or None, ""),
     ]

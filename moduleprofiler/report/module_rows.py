@@ -28,6 +28,9 @@ class ModuleRows:
         # The block behind each row, by the row's id.
         self.blocks: dict[int, tuple[Row, Block]] = {}
         self._wrapper = ""
+        # In the default table, parents that only add time share one line. None when each has its own.
+        self._minor: list[int] | None = None
+        self._cut = False
 
     def footer(self) -> Row:
         values = self.values.of(self.outline.root)
@@ -49,13 +52,16 @@ class ModuleRows:
             depth = math.inf if options.depth is None else options.depth
             rows = self._rows_under(to_depth(outline, depth, fold=self._fold))
         else:
+            self._minor = []
             rows = self._rows_under(self.default_entry())
+            outside = self._minor
         left_out: list[Row] = []
         if self._sort_by is not None or options.top is not None:
             rows = self._sorted(self._flattened(rows))
             rows, left_out = rows[: options.top], rows[options.top :] if options.top else []
         elif len(rows) > PAGE_ROWS and not options.selects_rows and options.fold is None:
             rows, left_out = self._largest(self._flattened(rows))
+        self._cut = bool(left_out)
         return rows + self._other(left_out, outside)
 
     def _grouped(self) -> tuple[list[Row], list[int]]:
@@ -80,6 +86,7 @@ class ModuleRows:
         return rows, [index for index in range(len(outline.modules)) if index not in inside]
 
     def _rows_under(self, root: Entry) -> list[Row]:
+        self._minor = None if self._minor is None else []
         if root.parts is None:
             return [self._row(root.block, Role.ITEM, 0, self.outline.modules[0]["type"])]
         wrapper, own, _ = _look_through(root, only_single=True)
@@ -89,7 +96,7 @@ class ModuleRows:
 
     def _entry_rows(self, entry: Entry, indent: int, parent_label: str) -> Iterator[Row]:
         label = entry.block.label
-        if parent_label and label[:1].isdigit() and len(parent_label) <= 12 and "–" not in parent_label:
+        if parent_label and label[:1].isdigit() and "–" not in parent_label and self._minor is None:
             label = f"{parent_label}.{label}"
         if entry.parts is None:
             yield self._row(entry.block, Role.ITEM, indent, label)
@@ -134,6 +141,9 @@ class ModuleRows:
         values = self.values.of(block)
         if not self.values.has_cost(values):
             return []
+        if self._minor is not None and not self.values.has_cost({k: v for k, v in values.items() if "time" not in k}):
+            self._minor += members
+            return []
         calls = self.values.of(of).get("calls")
         kept = {k: v for k, v in values.items() if own_name(k) or k in _OWN_FACTS} | ({"calls": calls} if calls else {})
         row = Row(kept, Role.OWN, indent, block.label)
@@ -176,20 +186,21 @@ class ModuleRows:
         """What the reader needs in order to read these rows."""
         notes = [f"Names are relative to {self._wrapper}."] if self._wrapper else []
         if any("×" in str(row.values.get("type")) for row in rows):
-            notes.append("A row marked ×n is the sum over n like blocks.")
-        if own := next((row for row in rows if row.role is Role.OWN), None):
-            where = "outside the rows shown" if self._options.filters else "outside its children"
-            notes.append(f"{own.values['module'].rpartition(' ')[2]} is a module's part {where}.")
+            notes.append("×n: summed over n like blocks.")
+        if any(row.role is Role.OWN for row in rows):
+            notes.append("(rest): outside the rows shown." if self._options.filters else "(own): outside the children.")
+        if self._minor and not self._cut:
+            notes.append("Other: time in parent modules.")
         blocks = (self.blocks[id(row)] for row in rows if row.role is Role.ITEM and id(row) in self.blocks)
         shared = [
-            f"{row.label} shares {format_amount(Quantity.COUNT, amount)}"
+            f"{block.name} shares {format_amount(Quantity.COUNT, amount)}"
             for row, block in blocks
             if block.cover is Cover.SUBTREES and any(own_name(key) in _PARAMETER_COLUMNS for key in row.values)
             if (amount := self._shared(block)) > 0
         ]
         if shared:
             listed = ", ".join(shared[:3]) + (", and others" if len(shared) > 3 else "")
-            notes.append(f"Tied parameters are counted once, where they first appear: {listed}.")
+            notes.append(f"Tied parameters count once: {listed}.")
         return notes
 
 

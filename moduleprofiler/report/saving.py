@@ -43,6 +43,8 @@ def to_plain(data: ProfileData) -> Record:
         "uncounted": [dataclasses.asdict(entry) for entry in data.uncounted],
         "notes": [dataclasses.asdict(note) for note in data.notes],
         "modules": {row["module"]: row for row in plain_records(data.modules)},
+        # JSON objects have no order, and some tools sort their keys.
+        "module_order": [row["module"] for row in data.modules],
         "operators": plain_records(data.operators),
         "kernels": None if data.kernels is None else plain_records(data.kernels),
         "memory_timeline": as_lists(data.memory_timeline),
@@ -88,8 +90,9 @@ def _records(raw: Any, columns: Mapping[str, Column]) -> list[Record]:
     return records
 
 
-def _modules(raw: Any) -> list[Record]:
-    modules = _records(raw.values(), MODULE_COLUMNS)
+def _modules(raw: Any, order: Any) -> list[Record]:
+    _require(sorted(raw) == sorted(order), "'module_order' does not list the modules")
+    modules = _records((raw[name] for name in order), MODULE_COLUMNS)
     _require(modules and modules[0]["module"] == ROOT and modules[0]["depth"] == 0, f"the first module is not {ROOT}")
     path = [ROOT]
     for row in modules[1:]:
@@ -135,7 +138,7 @@ def _from_plain(raw: Record) -> ProfileData:
     _rows(map(dataclasses.astuple, notes), str, str)
     return ProfileData(
         name=raw["name"],
-        modules=_modules(raw["modules"]),
+        modules=_modules(raw["modules"], raw["module_order"]),
         operators=_records(raw["operators"], OPERATOR_COLUMNS),
         uncounted=uncounted,
         memory=memory,
