@@ -255,6 +255,7 @@ def test_a_failed_export_leaves_the_file_intact(resnet, tmp_path, monkeypatch):
 
 
 def test_profiling_imports_no_document_library():
-    code = "import sys, torch, moduleprofiler\nmoduleprofiler.ModuleProfiler(iterations=1).profile(torch.nn.ReLU(), torch.ones(1))\n"
+    code = "import sys, torch, moduleprofiler\n"
+    code += "moduleprofiler.ModuleProfiler(iterations=1).profile(torch.nn.ReLU(), torch.ones(1))\n"
     code += "print({'matplotlib', 'pylatex', 'openpyxl'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

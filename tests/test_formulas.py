@@ -293,7 +293,7 @@ def test_linear_algebra_is_counted():
     assert operators.flops["aten::linalg_solve_triangular"] == 5 * 5 * 3
 
 
-# Test hooks, checks and kernels that only a compiler or a mixed-precision scaler calls. Each would be listed as uncounted.
+# Test hooks, optimizer kernels and rare backward kernels. In a model, each would be listed as uncounted.
 LEFT_OUT = ("_test_", "_foobar", "_amp_", "_make_dep", "_functional_sym", "hash_tensor", "_jvp", "_grad", "_search")
 LEFT_OUT += (
     "_spsolve",

@@ -49,7 +49,7 @@ def test_released_samples_open_whole(path):
 
 
 def test_loading_and_exporting_need_no_torch(tmp_path):
-    code = f"import sys; sys.modules['torch'] = None\nimport moduleprofiler\nr = moduleprofiler.load({str(SAMPLES[0])!r})\n"
+    code = f"import sys, moduleprofiler; sys.modules['torch'] = None\nr = moduleprofiler.load({str(SAMPLES[0])!r})\n"
     code += "for e in 'tex html xlsx md csv json txt svg'.split(): r.save(f'r.{e}')\nr.to_dataframe()"
     ascii_locale = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=ascii_locale, check=True)

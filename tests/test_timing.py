@@ -216,7 +216,7 @@ def test_record_of_chosen_submodules_with_raw_events():
     assert (total(report, "macs"), total(report, "params")) == (96, 36)
     assert report.kernels().query("operator == 'aten::addmm'")[["module", "calls"]].values.tolist() == [["1.2", 1]]
     assert "aten::addmm" in {event.key for event in recording.events.key_averages()}
-    with pytest.raises(OptionError, match="Unknown module '1.5'"), ModuleProfiler().record(model, "1.5"):
+    with pytest.raises(OptionError, match=r"Unknown module '1\.5'"), ModuleProfiler().record(model, "1.5"):
         pass
 
 

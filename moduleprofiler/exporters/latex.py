@@ -183,7 +183,7 @@ def _text_cell(lines: list[str], width: float) -> str:
 
 
 def _notes_row(layout: Layout, notes: str, *, overlap: bool = False) -> list[str]:
-    """With `overlap`, the row takes no width: longtable sets it apart from the body, and would widen a column for it."""
+    """With `overlap`, the row takes no width, since longtable would widen a column for it."""
     width = layout.width - 2 if overlap else max(layout.width - 2, min(_NARROWEST_NOTES, layout.limit - 2))
     box = rf"\parbox[t]{{{width:.0f}pt}}{{\raggedright {escape_paragraph(notes)}\strut}}"
     return [_spanning(layout, box, overlap=overlap)] if notes else []

@@ -1,0 +1,55 @@
+site_name: moduleprofiler
+site_description: What each module of a PyTorch model costs
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3
+            members_order: source
+            filters: ["!^_"]
+markdown_extensions:
+  - attr_list
+  - tables
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - Tutorial: index.md
+  - How to:
+      - Make documents: documents.md
+      - Compare and sweep: comparing.md
+      - Size a language model: language-models.md
+      - Profile a streaming model: streaming.md
+      - Find a bottleneck: bottlenecks.md
+      - Size a training step: training.md
+      - Add rules and formats: extending.md
+      - Set budgets in CI: budgets.md
+      - Switch from another tool: switching.md
+  - Reference:
+      - Columns: columns.md
+      - Conventions: conventions.md
+      - Formulas: formulas.md
+      - Timing and memory: timing.md
+      - Command line: command-line.md
+      - File format: file-format.md
+      - API: api.md
+      - Benchmarks: benchmarks.md
+  - Architecture: architecture.md
