@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 
+import torch
+
 from .analyzers import distributed
 from .analyzers.assembly import assemble, check_counted
 from .analyzers.clocks import clock_for
@@ -16,6 +18,7 @@ from .analyzers.rules import Rules
 from .analyzers.timing import TimingPass
 from .capture.guard import Guard, guarded
 from .capture.switches import without_collection
+from .capture.tensors import tensors_in
 from .capture.tree import ModuleTree
 from .capture.workload import Workload
 from .errors import MissingValueError, OptionError
@@ -34,8 +37,12 @@ def timing_pass(workload: Workload, guard: Guard, counting: CountingPass, settin
         yield TimingPass(workload, guard, clock, settings.schedule, agree, show)
 
 
-def is_on_meta(guard: Guard) -> bool:
-    return any(tensor.is_meta for tensor in guard.snapshot.tensors)
+def is_on_meta(workload: Workload, guard: Guard) -> bool:
+    """A stray meta tensor in an attribute does not make it so."""
+    if not any(tensor.is_meta for tensor in guard.snapshot.tensors):
+        return False
+    model = workload.model
+    return any(tensor.is_meta for tensor in (*model.parameters(), *model.buffers(), *tensors_in(workload.inputs)))
 
 
 def count(workload: Workload, tree: ModuleTree, guard: Guard, rules: Rules, *, shapes_only: bool) -> CountingPass:
@@ -60,12 +67,15 @@ def run_passes(workload: Workload, settings: Settings, *, stacklevel: int = 3) -
         counting_only.enter_context(without_collection())
         tree = ModuleTree(workload.model)
         guard = running.enter_context(guarded(workload, tree))
-        devices = devices_of(guard.snapshot.tensors)
-        shapes_only = settings.dry_run or is_on_meta(guard)
+        on_meta = is_on_meta(workload, guard)
+        devices = [torch.device("meta")] if on_meta else devices_of(guard.snapshot.tensors)
+        shapes_only = settings.dry_run or on_meta
         if shapes_only and settings.kernels:
             raise OptionError("kernels=True measures real kernels, and none run on the meta device. Use real weights.")
         if not shapes_only:  # Real tensors may be waiting in cycles to be freed.
             counting_only.close()
+        if not shapes_only and (settings.timing or settings.kernels):
+            guard.expect_unseen_writes()
         allocator = None if shapes_only else AllocatorPeak(devices)
         counting = count(workload, tree, guard, settings.rules, shapes_only=shapes_only)
         check_counted(counting.operations.uncounted(), strict=settings.strict, stacklevel=stacklevel)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from .analyzers.assembly import assemble, check_counted
@@ -66,9 +67,11 @@ def record(
         raise OptionError("record() watches a real run, so it cannot be a dry run. Use profile_call() for that.")
     tree = ModuleTree(model)
     nodes = tree.nodes if modules is None else _chosen_nodes(tree, modules)
-    devices = devices_of([*model.parameters(), *model.buffers()])
-    timing = settings.timing and all(device.type != "meta" for device in devices)
-    clock = settings.clock or clock_for(devices if timing else devices_of([]))
+    tensors = [*model.parameters(), *model.buffers()]
+    on_meta = any(tensor.is_meta for tensor in tensors)
+    devices = [torch.device("meta")] if on_meta else devices_of(tensors)
+    timing = settings.timing and not on_meta
+    clock = settings.clock or clock_for(devices_of(tensors if timing else []))
     costs = measure_remaining_costs(clock) if timing else (0.0, 0.0)
     stopwatch = Stopwatch(tree, settings.rules, clock)
     counting, recording, notes = stopwatch.counting, Recording(), []

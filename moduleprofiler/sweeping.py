@@ -16,7 +16,7 @@ from .errors import InputError, MissingValueError, OptionError, UncountedWarning
 from .passes import run_passes
 from .report.polynomial import Formula, Point, find_formula
 from .report.report import Report
-from .report.sweep import RESULT_COLUMNS, Sweep
+from .report.sweep import RESULT_COLUMNS, Sweep, can_have_formula
 from .settings import NAMES, Settings
 
 _Profile = Callable[[Mapping[str, Any], Settings], Report]
@@ -46,7 +46,7 @@ def _formula(
     axes: Mapping[str, Sequence[Any]], reports: Mapping[Point, Report | None], profile: _Profile, settings: Settings
 ) -> Formula | None:
     varied = {name: values for name, values in axes.items() if len(values) > 1}
-    if not varied or not all(type(value) is int and value > 0 for values in varied.values() for value in values):
+    if not can_have_formula(axes):
         return None
     if any(report.uncounted for report in reports.values() if report is not None):
         return None

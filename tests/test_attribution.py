@@ -65,6 +65,15 @@ class Block(nn.Module):
         return x + scale * y
 
 
+class Pair(nn.Sequential):
+    """torch 2.6 garbles the module names when it exports one of torch's own classes."""
+
+    def forward(self, x):
+        for layer in self:
+            x = layer(x)
+        return x
+
+
 def compiled_in_place(model, x):
     model[0].compile(backend="eager")
     model(x)
@@ -85,7 +94,7 @@ WRAPPERS = {
 @pytest.mark.parametrize("settings", [{"iterations": 2}, {"dry_run": True}])
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_graphs_keep_their_modules(wrapper, settings):
-    model, x = nn.Sequential(Block(), nn.Linear(4, 2)), randn(3, 4)
+    model, x = Pair(Block(), nn.Linear(4, 2)), randn(3, 4)
     wrapped = WRAPPERS[wrapper](model, x)
     report = ModuleProfiler(strict=True, **settings).profile(wrapped, x)
     macs = {name: value for name, value in column(report, "macs").items() if value}
@@ -236,3 +245,34 @@ def test_counts_past_int64_stay_exact():
         count(model, torch.empty(2**20, 2**21 + 1, device="meta")).to_dataframe().macs.sum()
         == 3 * 2**20 * (2**21 + 1) ** 2
     )
+
+
+@pytest.mark.parametrize(
+    ("key", "message"), [(torch.ops.aten.linear, "takes aten::linear apart"), ("aten::nosuch", "no operator")]
+)
+def test_a_rule_that_would_never_be_called_is_refused(key, message):
+    with pytest.raises(OptionError, match=message):
+        ModuleProfiler(rules={key: lambda inputs, output: 1})
+
+
+@pytest.mark.parametrize("profile", [count, dry])
+def test_modules_under_vmap(profile):
+    row = rows(profile(Net(lambda net, x: torch.vmap(net.layer)(x), layer=dense(8, 8)), randn(4, 8)))["layer"]
+    assert (row["macs"], row["output_bytes"]) == (4 * 64, 4 * 8 * 4)
+
+
+def test_a_dry_run_passes_autocast_and_distributions_and_says_what_it_ignores():
+    def body(net, x):
+        with torch.autocast(x.device.type, enabled=False):
+            return torch.distributions.Normal(net.layer(x), 1.0).rsample()
+
+    with torch.autocast("cpu"):
+        report = dry(Net(body, layer=dense(8, 8)), randn(4, 8))
+    assert total(report, "macs") == 256
+    assert any("Autocast has no effect" in note for note in report.notes)
+
+
+def test_a_stray_meta_tensor_does_not_stop_timing():
+    model = dense(2, 2)
+    model.example = torch.empty(1, device="meta")
+    assert len(ModuleProfiler(iterations=2).profile(model, randn(2)).latency.samples_ms) == 2

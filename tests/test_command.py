@@ -27,6 +27,7 @@ from torch import nn
 print("chatter")
 def build(): return nn.Sequential(nn.Linear(8, 4), nn.ReLU(), nn.Linear(4, 2))
 def with_inputs(): return nn.Bilinear(2, 3, 1), (torch.ones(5, 2), torch.ones(5, 3))
+def gives_up(): raise SystemExit(1)
 def lookup(): return nn.Embedding(10, 4)
 """
 
@@ -191,6 +192,8 @@ def test_budgets(run, budget, status):
     ("line", "message"),
     [
         ("resnet81", "Did you mean 'resnet18'"),
+        ("resnet-18", "Did you mean 'resnet18'"),
+        ("own.py:gives_up", "SystemExit"),
         ("timm:convnext_ato", "Did you mean 'convnext_atto'"),
         ("own.py:biuld", "Did you mean 'build'"),
         ("own.py:build", "--input"),

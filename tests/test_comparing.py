@@ -119,7 +119,7 @@ def test_sweep_finds_a_transformers_formula(tmp_path):
 
 def test_sweep_says_where_a_formula_holds_or_that_there_is_none():
     strided = counting.sweep(nn.Conv1d(1, 1, 4, 4), lambda samples: randn(1, samples), samples=[16, 32, 64])
-    assert "MACs = S, where S is samples, a multiple of 16" in strided.formula_note
+    assert "MACs = S, where S is samples (16 to 64, in multiples of 16)" in strided.formula_note
     padded = Net(lambda net, x: net.layer(F.pad(x, (0, 0, 0, -len(x) % 7))), layer=dense(2, 2))
     sweep = counting.sweep(padded, lambda rows: randn(rows, 2), rows=[3, 10, 15, 16, 30, 44, 45])
     assert sweep.formula is None
@@ -136,3 +136,24 @@ def test_a_size_that_runs_out_of_memory_is_marked():
     assert "OOM" in sweep.to_markdown()
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         counting.sweep(dense(2, 2), lambda width: randn(1, width), width=[2, 3])
+
+
+@pytest.mark.parametrize(
+    ("heading", "winner"), [("RTF", "a"), ("Top1err", "a"), ("Real-time acc", "b"), ("Odd ↑", "b"), ("Year", None)]
+)
+def test_an_extra_column_is_bold_only_if_its_direction_is_known(small, heading, winner):
+    marks = best(compare({"a": small, "b": small}, extra={heading: {"a": 1, "b": 2}}))
+    assert [name for name in marks if marks[name]] == ([winner] if winner else [])
+
+
+def test_hiding_the_best_model_does_not_crown_another(small, large):
+    comparison = compare({"small": small, "large": large, "same": large}).view(sort_by="macs", top=2)
+    assert best(comparison) == {"large": set(), "same": set()}
+    assert "2 of 3 models" in comparison.to_markdown()
+
+
+def test_a_formula_knows_its_sizes():
+    sweep = counting.sweep(dense(8, 8), lambda batch, past: randn(batch, past + 1, 8), batch=[4], past=[0, 16, 32])
+    assert sweep.formula_note.startswith("MACs = 256 + 256·P, where P is past (0 to 32) and batch is 4")
+    with pytest.raises(OptionError, match="varied: past"):
+        sweep.formula(batch=8, past=1)

@@ -3,8 +3,10 @@
 import contextlib
 import copy
 import gc
+import itertools
 import pickle
 import random
+import threading
 import weakref
 
 import numpy as np
@@ -205,3 +207,58 @@ def test_a_model_may_have_an_argument_named_like_a_setting():
 def test_bad_settings(settings, message):
     with pytest.raises(OptionError, match=message):
         ModuleProfiler(**settings)
+
+
+def test_unusual_state_is_put_back():
+    class Cache:
+        def __init__(self):
+            self.lock, self.keys = threading.Lock(), torch.zeros(0)
+
+    def body(net, array, cache):
+        torch.from_numpy(array).div_(255)
+        net.sparse.mul_(2)
+        net.expanded.zero_()
+        cache.keys = torch.ones(len(cache.keys) + 1)
+
+    model, array, cache = Net(body), np.ones(3), Cache()
+    model.register_buffer("sparse", torch.eye(2).to_sparse())
+    model.register_buffer("expanded", torch.ones(1).expand(4))
+    ModuleProfiler(iterations=2).profile(model, array, cache)
+    assert (array.tolist(), model.expanded.tolist(), len(cache.keys)) == ([1] * 3, [1] * 4, 0)
+    assert torch.equal(model.sparse.to_dense(), torch.eye(2))
+
+
+def test_a_reassigned_cache_and_a_scheduler_are_put_back():
+    model, cache, lengths = dense(2, 2), torch.zeros(0, 2), []
+    scheduler = torch.optim.lr_scheduler.StepLR(torch.optim.SGD(model.parameters(), lr=1.0), 1)
+
+    def step():
+        nonlocal cache
+        lengths.append(len(cache))
+        cache = torch.cat([cache, model(randn(1, 2))])
+        scheduler.optimizer.step()
+        scheduler.step()
+
+    ModuleProfiler(iterations=2).profile_call(model, step)
+    assert (set(lengths), len(cache), scheduler.optimizer.param_groups[0]["lr"]) == ({0}, 0, 1.0)
+
+
+def test_weights_are_put_back_when_repeats_take_other_paths():
+    heads, turns = nn.ModuleList(nn.Linear(2, 2) for _ in range(3)), itertools.cycle(range(3))
+    before = copy.deepcopy(heads.state_dict())
+    optimizer = torch.optim.SGD(heads.parameters(), lr=0.1)
+    ModuleProfiler(iterations=3).profile_training(heads, lambda: heads[next(turns)](randn(2)).sum(), optimizer)
+    torch.testing.assert_close(heads.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_dry_run_leaves_no_meta_table_on_a_class():
+    class Positions(nn.Module):
+        table = None
+
+        def forward(self, x):
+            if Positions.table is None:
+                Positions.table = torch.arange(4.0, device=x.device)
+            return x + Positions.table
+
+    dry(Positions(), randn(4))
+    assert Positions.table is None

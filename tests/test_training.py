@@ -190,3 +190,22 @@ def test_two_processes():
     run = subprocess.run(launch, capture_output=True, text=True, timeout=180)
     assert run.returncode == 0, run.stderr[-6000:]
     assert run.stdout.count("all checks passed") == 2
+
+
+def test_a_gradient_penalty_stays_with_its_layers():
+    model, x = nn.Sequential(dense(8, 8), nn.Tanh(), dense(8, 1)), randn(4, 8, requires_grad=True)
+
+    def step():
+        return torch.autograd.grad(model(x).sum(), x, create_graph=True)[0].square().sum()
+
+    report = ModuleProfiler(timing=False).profile_training(model, step)
+    assert nonzero(report, "macs") == {"0": 256, "2": 32}
+    # The input's gradient; that product's own two gradients; and, through tanh, the first product's two.
+    assert nonzero(report, "backward_macs") == {"0": (1 + 2 + 2) * 256, "2": (1 + 1) * 32}
+    assert total(report, "recompute_macs") == 0
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_a_learnt_attention_bias(dry_run):
+    model = Net(lambda net, q: F.scaled_dot_product_attention(q, q, q, net.bias), bias=nn.Parameter(randn(5, 5)))
+    assert total(train(model, randn(2, 2, 5, 8), dry_run=dry_run), "backward_macs") == ONE_PRODUCT

@@ -4,6 +4,7 @@ import pytest
 import torch
 import transformers
 from torch import nn, randn
+from torchvision import models
 
 from moduleprofiler import ModuleProfiler, OptionError
 from moduleprofiler.document.numbers import Quantity, column_format, format_amount
@@ -141,3 +142,21 @@ def test_a_model_without_inputs_or_parameters():
     report = count(Net(lambda _: torch.ones(2) + 1))
     for format in ("text", "markdown", "latex", "html"):
         assert "Input: none" in report.export(format)
+
+
+def test_a_crowded_table_keeps_what_costs():
+    with torch.device("meta"):
+        report = count(models.vgg16(), torch.zeros(1, 3, 224, 224))
+    types = [kind for _, kind in shown(report)]
+    assert (types.count("Linear"), "ReLU" in types) == (3, False)
+    assert "only zeros here are left out" in report.to_markdown()
+
+
+def test_a_layer_that_is_never_called_does_not_pass_for_free():
+    report = count(nn.MultiheadAttention(8, 2), *randn(3, 5, 8))
+    assert "Never called, so any work with their weights counts elsewhere: out_proj" in report.to_markdown()
+
+
+def test_grouping_without_a_summable_column(resnet):
+    frame = resnet.view(group_by="type", columns=["calls"]).to_dataframe()
+    assert frame.set_index("type").calls["ReLU"] == 17

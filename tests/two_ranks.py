@@ -75,7 +75,8 @@ def main():
     mesh, x = init_device_mesh("cpu", (2,)), torch.ones(4, 16)
     tensor_parallel(mesh, x)
     data_parallel(x)
-    fully_sharded(mesh, x)
+    if hasattr(torch.cpu.Stream, "record_event"):  # Before that, FSDP2 itself did not run on the CPU.
+        fully_sharded(mesh, x)
     if dist.get_rank() == 0:  # A model that does not communicate needs no other rank.
         assert profiler.profile(mlp(), x).latency is not None
     dist.barrier()

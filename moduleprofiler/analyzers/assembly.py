@@ -120,7 +120,7 @@ def assemble(
         **counting.memory.columns(counting.peak),
         **counts,
     }
-    notes = [*notes, *_count_notes(counting)]
+    notes = [*notes, *_count_notes(counting), *(counting.caveats.notes if counting.caveats else ())]
     if counting.saved is not None:
         columns["saved_bytes"] = counting.saved.saved_bytes
     optimizer_time = None

@@ -14,6 +14,12 @@ from ..capture.workload import Phase
 FORWARD, BACKWARD, RECOMPUTE, OPTIMIZER = "forward", "backward", "recompute", "optimizer"
 
 
+def hooks_origin() -> str:
+    """The Python module whose saved-tensor hooks are active, if any."""
+    hook = torch_private.saved_tensor_hooks()
+    return str(getattr(hook, "__module__", "unknown")) if hook else ""
+
+
 class NodeOwners:
     """Autograd numbers its nodes as it makes them, so each stretch of a forward pass owns a range of numbers.
 
@@ -76,15 +82,19 @@ class BackwardTrace(ModuleListener):
             return OPTIMIZER, 0
         if node is None:
             return (BACKWARD if self.phase is Phase.BACKWARD else FORWARD), row
-        if self.phase is Phase.FORWARD or (self._frames and not self._recomputing):
-            return FORWARD, row  # The model takes a gradient as part of its forward pass.
+        if self._frames and not self._recomputing:
+            return FORWARD, row  # A module takes a gradient as part of its forward pass.
         if self._recomputing:
             return RECOMPUTE, row
         if hasattr(node, "variable"):
             return BACKWARD, self._parameter_rows.get(id(node.variable), 0)
         if not torch.is_grad_enabled():
             return BACKWARD, self._owners.row_of(node)
-        row = self._callers.row_of(node)
-        # The operator's own node, if it has one, is already numbered.
-        self._owners.from_number(torch_private.next_sequence_number() - 1, row)
-        return RECOMPUTE, row
+        # Gradients are on inside a backward pass for a checkpoint, and for create_graph=True, which keeps the graph.
+        is_checkpoint = not torch_private.graph_is_kept() or "checkpoint" in f"{node.name()} {hooks_origin()}".lower()
+        row = (self._callers if is_checkpoint else self._owners).row_of(node)
+        # The operator's own node, if it has one, is already numbered. What follows the pass is the root's again.
+        number = torch_private.next_sequence_number()
+        self._owners.from_number(number - 1, row)
+        self._owners.from_number(number, row if is_checkpoint else 0)
+        return (RECOMPUTE if is_checkpoint else BACKWARD), row

@@ -1,6 +1,7 @@
 """The counting pass: one run under the dispatch mode, with every analyzer but the timers listening."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -17,6 +18,7 @@ from ..capture.watcher import OperatorWatcher
 from ..capture.workload import Phase, Workload
 from ..errors import MissingValueError
 from .backward import FORWARD, BackwardTrace
+from .caveats import MemoryCaveats
 from .memory import MemoryAnalyzer
 from .operations import OperationAnalyzer
 from .rules import Rules
@@ -24,7 +26,7 @@ from .saved import SavedTensorAnalyzer
 from .shapes import ShapeAnalyzer
 
 # How torch words it when code reads a meta tensor's values without an operator.
-_NO_VALUE = ("meta tensor", "meta device", "unallocated storage", "Cannot access data pointer")
+_NO_VALUE = re.compile(r"\bmeta\b|unallocated storage|Cannot access data pointer", re.IGNORECASE)
 
 
 class CountingPass:
@@ -48,6 +50,7 @@ class CountingPass:
         self.operations = OperationAnalyzer(tree, self.locate, rules)
         self.memory = MemoryAnalyzer(tree, self.locate)
         self.saved: SavedTensorAnalyzer | None = None
+        self.caveats: MemoryCaveats | None = None
         self.tracker.listeners += [
             self.shapes,
             self.memory,
@@ -89,6 +92,9 @@ class CountingPass:
         self.watcher.before_write = lambda tensor: self.memory.made(tensor) or guard.before_write(tensor)
         if workload.possible_inputs:
             self.tracker.listeners.insert(0, guard)
+        if shapes_only or workload.backward:
+            self.caveats = MemoryCaveats(shapes_only=shapes_only, training=workload.backward)
+            self.tracker.listeners.append(self.caveats)
         self.tracker.after_materialising.append(guard.snapshot.accept)
         try:
             with contextlib.ExitStack() as context:
@@ -104,7 +110,7 @@ class CountingPass:
                     _result = self._train(workload) if workload.backward else workload.run()
         except Exception as error:
             where = failing_module(error, self.tracker) or "the profiled function"
-            if isinstance(error, MissingValueError) or (shapes_only and any(w in str(error) for w in _NO_VALUE)):
+            if isinstance(error, MissingValueError) or (shapes_only and _NO_VALUE.search(str(error))):
                 cause = str(error).partition("\n")[0]
                 message = f"Shapes alone are not enough for {where}: {cause} {shape_only.WAY_OUT}"
                 raise MissingValueError(message) from error
@@ -124,7 +130,7 @@ class CountingPass:
             executor.replace_weights(module)
         if workload.optimizer is not None:
             executor.replace_optimized(workload.optimizer)
-        with shape_only.attention_as_on_a_real_device():
+        with shape_only.attention_as_on_a_real_device(), shape_only.keeping_classes_real(self.tree.classes):
             yield
 
     def _train(self, workload: Workload) -> object:

@@ -37,7 +37,7 @@ def _hardware(devices: list[torch.device]) -> str:
 
 def devices_of(tensors: Iterable[torch.Tensor]) -> list[torch.device]:
     """Where the work happens: the host counts only if nothing lies elsewhere."""
-    devices = sorted({tensor.device for tensor in tensors} - {torch.device("cpu")}, key=str)
+    devices = sorted({tensor.device for tensor in tensors} - {torch.device("cpu"), torch.device("meta")}, key=str)
     return devices or [torch.device("cpu")]
 
 

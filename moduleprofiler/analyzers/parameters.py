@@ -95,7 +95,7 @@ def _registered(node: Node) -> list[Holding]:
         (False, torch_private.buffer_slots(module)),
     ):
         for _, tensor in slots.items():
-            if tensor is not None and not isinstance(tensor, nn.parameter.UninitializedTensorMixin):
+            if tensor is not None and not isinstance(tensor, torch_private.LAZY_TENSORS):
                 found.append(
                     Holding(tensor, tensor.numel(), bytes_of(tensor), tensor.dtype, is_parameter, tensor.requires_grad)
                 )

@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch import nn
 
 from ..capture import torch_private
@@ -38,6 +39,21 @@ def _check_arguments(key: object, rule: Any, count: int) -> None:
         raise OptionError(f"The rule for {key} must be a function of {count} arguments. {_FORMS}") from None
 
 
+def _check_reachable(name: str) -> None:
+    """A rule that would never be called is worse than none."""
+    namespace, _, base = name.partition("::")
+    packet = getattr(getattr(torch.ops, namespace), base, None)
+    if packet is None and namespace == "aten":
+        raise OptionError(f"There is no operator {name}. report.operators() lists those that a model runs.")
+    if packet is not None and namespace != "higher_order":
+        usual = getattr(packet, "default" if "default" in packet.overloads() else packet.overloads()[0])
+        if torch_private.is_composite(usual):
+            raise OptionError(
+                f"torch takes {name} apart before it can be counted. Give a rule for the module that calls it, "
+                "or for an operator in report.operators()."
+            )
+
+
 def _whole(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and not value < 0 and value % 1 == 0
 
@@ -68,6 +84,7 @@ class Rules:
             else:
                 name = _operator_key(key)
                 _check_arguments(name, rule, 2)
+                _check_reachable(name)
                 self.for_operators[name] = rule
 
     def module_rule(self, module: nn.Module | None) -> Rule | None:

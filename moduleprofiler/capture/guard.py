@@ -11,10 +11,13 @@ from . import torch_private
 from .processes import is_running
 from .snapshot import Snapshot
 from .switches import GlobalState
+from .tensors import bytes_of, tensors_in
 from .tracker import ModuleListener
 from .tree import ModuleTree, Node
 from .watcher import OperatorWatcher
 from .workload import Workload
+
+_SMALL_BYTES = 1 << 18
 
 
 class Guard(ModuleListener):
@@ -27,7 +30,9 @@ class Guard(ModuleListener):
         self._possible_inputs = {id(value) for value in workload.possible_inputs}
         self._globals = GlobalState()
         optimizer = workload.optimizer
-        self.snapshot = Snapshot([workload.model, *workload.inputs, optimizer and optimizer.param_groups])
+        self.snapshot = Snapshot(
+            [workload.model, *workload.inputs, optimizer and optimizer.param_groups], skipping=optimizer
+        )
         # Apart, so that repeats keep the state that the first step made, and time a step like any later one.
         self._optimizer_state = Snapshot([optimizer and optimizer.__dict__])
         self._clear_gradients()
@@ -35,9 +40,16 @@ class Guard(ModuleListener):
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.snapshot.add(value for value in (*args, *kwargs.values()) if id(value) in self._possible_inputs)
 
-    def before_write(self, tensor: torch.Tensor) -> None:
-        if not self.snapshot.before_write(tensor):
-            self._optimizer_state.before_write(tensor)
+    def before_write(self, tensor: torch.Tensor) -> bool:
+        return any(snapshot.tensor_states.before_write(tensor) for snapshot in (self.snapshot, self._optimizer_state))
+
+    def expect_unseen_writes(self) -> None:
+        """Timed runs are not watched, and with other data they may write where the counting pass did not."""
+        small = (t for t in self.snapshot.tensors if not isinstance(t, nn.Parameter) and bytes_of(t) <= _SMALL_BYTES)
+        optimizer = self._workload.optimizer
+        trained = tensors_in([optimizer.param_groups, optimizer.state]) if optimizer is not None else []
+        for tensor in (*small, *trained):
+            self.before_write(tensor)
 
     def reset(self) -> None:
         """Return to the starting state, checking everything."""
@@ -47,6 +59,7 @@ class Guard(ModuleListener):
     def rewind(self) -> None:
         """Return to the starting state, given that `reset` has seen what such a run changes."""
         self._reshard()
+        self._workload.rebind()
         self.snapshot.rewind()
         self._globals.rewind()
         self._clear_gradients()
@@ -57,6 +70,7 @@ class Guard(ModuleListener):
 
     def _restore_model(self) -> None:
         self._reshard()
+        self._workload.rebind()
         self.snapshot.restore()
         self._globals.restore()
 
@@ -87,7 +101,7 @@ def _in_mode(model: nn.Module, tree: ModuleTree, training: bool | None) -> Itera
             for module in filter(torch_private.is_lazy, tree.modules):
                 undo.callback(before.accept, module)
             watcher = OperatorWatcher()
-            watcher.before_write = before.before_write
+            watcher.before_write = before.tensor_states.before_write
             with contextlib.suppress(NotImplementedError), torch.compiler.set_stance("force_eager"), watcher:
                 model.train(training)
         else:

@@ -1,7 +1,7 @@
 """Works out the shapes of an operator's results. torch does this in slow Python, so answers are remembered."""
 
 import contextlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -120,7 +120,8 @@ def _batch_norm(call: Call) -> tuple[Tensor, ...]:
     return torch.empty_like(source), source.new_empty(size, dtype=dtype), source.new_empty(size, dtype=dtype)
 
 
-_OWN_KERNELS = {
+_OWN_KERNELS: dict[str, Callable[[Call], Any]] = {
+    "aten::_weight_norm_interface_backward": lambda call: tuple(map(torch.empty_like, call.args[1:3])),
     "aten::native_batch_norm": _batch_norm,
     "aten::_pack_padded_sequence": _pack_sequences,
     "aten::masked_select": _masked_select,

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
@@ -20,7 +20,7 @@ from . import torch_private
 from .known_values import KnownValues, is_small
 from .meta_kernels import MetaKernels
 from .operators import Operator
-from .tensors import ATOMS, operands_in, tensors_in
+from .tensors import ATOMS, holds_user_data, operands_in, tensors_in
 from .tracker import Arguments
 from .watcher import run_for_real, written_by
 
@@ -211,6 +211,8 @@ class ShapeOnlyExecutor:
                 return argument
             return torch_private.tree_map(lambda leaf: self.stand_in(leaf) if needs_move(leaf) else leaf, argument)
 
+        if torch_private.in_function_transform():
+            return arguments
         args, kwargs = arguments
         return tuple(map(move, args)), {name: move(value) for name, value in kwargs.items()}
 
@@ -247,6 +249,19 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {"aten::scaled_dot_product_atten
 
 
 @contextlib.contextmanager
+def keeping_classes_real(classes: Iterable[type]) -> Iterator[None]:
+    """A table that a model caches on its class during a dry run would stay on meta, and break the next real run."""
+    before = {kind: dict(vars(kind)) for kind in classes if holds_user_data(kind)}
+    try:
+        yield
+    finally:
+        for kind, attributes in before.items():
+            for name, value in list(vars(kind).items()):
+                if value is not attributes.get(name) and any(tensor.is_meta for tensor in tensors_in(value)):
+                    setattr(kind, name, attributes[name]) if name in attributes else delattr(kind, name)
+
+
+@contextlib.contextmanager
 def attention_as_on_a_real_device() -> Iterator[None]:
     """On meta, torch builds the whole score matrix, which no real device would hold."""
     library = torch.library.Library("aten", "IMPL")
@@ -254,7 +269,7 @@ def attention_as_on_a_real_device() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             library.impl("scaled_dot_product_attention", _attention, "AutogradMeta")
-        with torch_private.flex_attention_on_any_device():
+        with torch_private.without_checks_that_refuse_meta():
             yield
     finally:
         torch_private.release(library)

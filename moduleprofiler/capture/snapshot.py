@@ -3,24 +3,25 @@
 import functools
 import operator
 import random
-import sys
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from . import torch_private
 from .tensor_state import TensorStates
-from .tensors import ATOMS, holds_user_data, plain_parts, slot_names
+from .tensors import ATOMS, holds_user_data, slot_names, tensors_in
 
 _CONTAINERS = (dict, list, set, deque)
 _SHARED_WITH_THREADS = (type(threading.Lock()), type(threading.RLock()), threading.Thread, threading.Condition)
 # A model that refers to its trainer should not drag a whole data set in.
 _OBJECT_HOPS = 4
 _LONGEST_WALK = 100_000
+_LARGEST_ARRAY = 1 << 24
 _BUILT_IN = frozenset({OrderedDict, *_CONTAINERS})
 _ABSENT = object()
 
@@ -52,14 +53,14 @@ def _reset_slot(owner: object, name: str, saved: object) -> None:
 class Snapshot:
     """The state of everything reachable from the given objects."""
 
-    def __init__(self, roots: Iterable[object]) -> None:
+    def __init__(self, roots: Iterable[object], *, skipping: object = None) -> None:
         self.tensor_states = TensorStates()
         # Each container with its contents, by its id.
         self._containers: dict[int, tuple[Any, list[Any]]] = {}
         self._empty: list[Any] = []
         self._changed: dict[int, tuple[Any, list[Any]]] = {}
         self._undo: list[Callable[[], object]] = []
-        self._seen: dict[int, object] = {}
+        self._seen: dict[int, object] = {id(skipping): skipping}
         self.add(roots)
 
     @property
@@ -99,7 +100,7 @@ class Snapshot:
                     if isinstance(value, torch.jit.ScriptModule):
                         pending += self._remember_script(value)
                 elif isinstance(value, Tensor):
-                    if isinstance(value, nn.parameter.UninitializedTensorMixin):
+                    if isinstance(value, torch_private.LAZY_TENSORS):
                         del seen[id(value)]
                     else:
                         pending.append(self.tensor_states.add(value))
@@ -111,12 +112,12 @@ class Snapshot:
 
     def _remember_object(self, value: Any) -> list[Any]:
         """Note how to restore one object, and return what it refers to."""
-        if (undo := _generator_undo(value)) is not None:
+        if (undo := _generator_undo(value) or _array_undo(value)) is not None:
             self._undo.append(undo)
         elif holds_user_data(kind := value.__class__):
             attributes = getattr(value, "__dict__", {})
-            # Another thread may be changing an object that has a lock, for reasons of its own.
-            if not any(isinstance(item, _SHARED_WITH_THREADS) for item in attributes.values()):
+            # Another thread may be changing an object that has a lock. One with tensors is the model's state anyway.
+            if not any(isinstance(item, _SHARED_WITH_THREADS) for item in attributes.values()) or tensors_in(value):
                 slots = {name: getattr(value, name, _ABSENT) for name in slot_names(kind)}
                 self._undo += [functools.partial(_reset_slot, value, *slot) for slot in slots.items()]
                 return [attributes, *slots.values()]
@@ -136,11 +137,6 @@ class Snapshot:
                 self._seen.pop(id(container), None)
                 self._containers.pop(id(container), None)
         self.add([module.__dict__])
-
-    def before_write(self, tensor: Tensor) -> bool:
-        """Save what is about to be overwritten, and say whether it was there before the run."""
-        saved = [self.tensor_states.before_write(part) for part in plain_parts(tensor)]
-        return any(saved)
 
     def restore(self) -> None:
         """Put everything back."""
@@ -165,9 +161,15 @@ def _generator_undo(value: Any) -> Callable[[], object] | None:
         return functools.partial(value.set_state, value.get_state())
     if type(value) is random.Random:
         return functools.partial(value.setstate, value.getstate())
-    numpy_random = sys.modules.get("numpy.random")
-    if numpy_random is not None and isinstance(value, numpy_random.Generator):
+    if isinstance(value, np.random.Generator):
         return functools.partial(setattr, value.bit_generator, "state", value.bit_generator.state)
-    if numpy_random is not None and isinstance(value, numpy_random.RandomState):
+    if isinstance(value, np.random.RandomState):
         return functools.partial(value.set_state, value.get_state())
+    return None
+
+
+def _array_undo(value: Any) -> Callable[[], object] | None:
+    """Writes to a NumPy array cannot be seen coming, so a small one is copied."""
+    if isinstance(value, np.ndarray) and value.flags.writeable and value.nbytes <= _LARGEST_ARRAY:
+        return functools.partial(np.copyto, value, value.copy())
     return None

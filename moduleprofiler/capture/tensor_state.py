@@ -6,6 +6,7 @@ Weights are not copied. The counting pass reports each write before it happens, 
 import torch
 from torch import Tensor
 
+from ..costs.call import is_sparse
 from . import torch_private
 from .tensors import is_ordinary, plain_parts
 
@@ -18,6 +19,16 @@ def _has_moved(tensor: Tensor, alias: Tensor) -> bool:
     if tensor.is_cpu and not tensor.is_quantized and tensor.is_set_to(alias):  # the quick way
         return tensor.dtype is not alias.dtype
     return _region(tensor) != _region(alias)
+
+
+def _unexpanded(tensor: Tensor) -> Tensor:
+    """Each element of memory once, since an expanded view cannot be written to."""
+    sizes = [size if stride else min(size, 1) for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
+    return tensor.as_strided(sizes, tensor.stride()) if 0 in tensor.stride() else tensor
+
+
+def _is_unchanged(view: Tensor, saved: Tensor) -> bool:
+    return view.is_cpu and not view.is_nested and torch.equal(view, saved)
 
 
 class TensorStates:
@@ -47,15 +58,21 @@ class TensorStates:
         self._indexed = len(self._states)
         return part.untyped_storage() in self._storages
 
-    def before_write(self, part: Tensor) -> bool:
-        """Save the elements of a view that is about to be overwritten, and say whether it is one of ours."""
-        if part.is_meta or not self.protects(part):
-            return False
-        region = id(part) if part.is_nested else _region(part)
-        if region not in self._writes:
-            # On the host, so that saving does not use up the accelerator's memory.
-            self._writes[region] = (part.data, part.detach().to("cpu", copy=True))
-        return True
+    def before_write(self, tensor: Tensor) -> bool:
+        """Save the elements that are about to be overwritten, and say whether the tensor is one of ours."""
+        if is_sparse(tensor):  # A write may replace its parts, so it is saved whole.
+            is_ours = any(tensor is known for known in self.tensors)
+            if is_ours and id(tensor) not in self._writes:
+                self._writes[id(tensor)] = (tensor, tensor.detach().clone())
+            return is_ours
+        ours = [part for part in plain_parts(tensor) if not part.is_meta and self.protects(part)]
+        for part in ours:
+            region = id(part) if part.is_nested else _region(part)
+            if region not in self._writes:
+                view = part.data if part.is_nested else _unexpanded(part.data)
+                # On the host, so that saving does not use up the accelerator's memory.
+                self._writes[region] = (view, view.to("cpu", copy=True))
+        return bool(ours)
 
     def restore(self, *, only_known_changes: bool) -> None:
         for index in list(self._changed) if only_known_changes else range(len(self._states)):
@@ -76,5 +93,9 @@ class TensorStates:
         if self._writes:
             with torch.inference_mode():
                 for view, saved in reversed(self._writes.values()):
-                    if view.untyped_storage().nbytes():
+                    if is_sparse(view):
+                        with torch.inference_mode(False), torch.no_grad():
+                            view.copy_(saved)
+                    # Memory that was saved just in case may be read-only, and FSDP may have freed its own.
+                    elif view.untyped_storage().nbytes() and not _is_unchanged(view, saved):
                         view.copy_(saved)

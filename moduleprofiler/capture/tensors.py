@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..costs.call import is_sparse
 from ..report.shapes import Shape
-from .torch_private import sparse_parts
+from . import torch_private
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, torch.Size, torch.dtype, torch.device, type})
 _PLAIN = (Tensor, nn.Parameter)
@@ -22,7 +22,10 @@ _OBJECT_HOPS = 4
 @functools.lru_cache(maxsize=1024)
 def holds_user_data(kind: type) -> bool:
     """Whether instances are records of the user's, as opposed to machinery of Python or torch."""
-    package = str(getattr(kind, "__module__", "")).partition(".")[0]
+    module = str(getattr(kind, "__module__", ""))
+    package = module.partition(".")[0]
+    if module.startswith(("torch.optim.", "torch.amp.grad_scaler")):
+        return True
     if package in sys.stdlib_module_names and package != "__main__":
         return kind.__name__ in _RECORD_CLASSES
     return package not in ("torch", "numpy", "pandas") and not issubclass(kind, type)
@@ -121,7 +124,7 @@ def plain_parts(tensor: Tensor) -> list[Tensor]:
         inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
         return [part for item in inner if isinstance(item, Tensor) for part in plain_parts(item)]
     if is_sparse(tensor):
-        return sparse_parts(tensor)
+        return torch_private.sparse_parts(tensor)
     return [] if tensor.is_mkldnn or nn.parameter.is_lazy(tensor) else [tensor]
 
 
@@ -137,6 +140,8 @@ def bytes_of(tensor: Tensor) -> int:
 
 def distinct_bytes(tensors: list[Tensor]) -> int:
     """The size of some tensors, with memory that they share counted once."""
+    if torch_private.in_function_transform():
+        tensors = list(map(torch_private.untransformed, tensors))
     if len(tensors) == 1 and is_ordinary(tensors[0]):
         return min(tensors[0].nbytes, tensors[0].untyped_storage().nbytes())
     views: dict[torch.UntypedStorage, dict[object, int]] = {}

@@ -14,11 +14,15 @@ __all__ = ["DispatchMode", "tree_leaves", "tree_map"]
 
 _C: Any = torch._C
 
+LAZY_TENSORS = (nn.UninitializedParameter, nn.UninitializedBuffer)
+
 # `Module.__call__` defers to this attribute if it is set. copy and pickle leave it out.
 CALL_SLOT = "_compiled_call_impl"
 
 next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
 current_autograd_node: Callable[[], Any] = _C._current_autograd_node
+graph_is_kept: Callable[[], bool] = _C._autograd._get_current_graph_task_keep_graph
+in_function_transform: Callable[[], bool] = _C._are_functorch_transforms_active
 profiler_is_active: Callable[[], bool] = _C._autograd._profiler_enabled
 
 
@@ -137,6 +141,13 @@ def view_base(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
+def untransformed(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor inside the wrappers of vmap, grad and jvp, which have no storage."""
+    while _C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
 def sparse_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     if tensor.is_sparse:
         return [tensor._indices(), tensor._values()]
@@ -209,16 +220,24 @@ def unfused_attention(*args: Any, **kwargs: Any) -> Any:
 
 
 @contextlib.contextmanager
-def flex_attention_on_any_device() -> Iterator[None]:
-    """flex_attention refuses the meta device before it reaches the dispatcher."""
+def without_checks_that_refuse_meta() -> Iterator[None]:
+    """flex_attention and autocast refuse the meta device, and distributions check values, before any operator runs."""
     from torch.nn.attention import flex_attention
 
-    module: Any = flex_attention
-    validate, module._validate_device = module._validate_device, lambda *operands: None
-    try:
+    start_autocast: Any = torch.autocast.__init__
+
+    def autocast_on_host(self: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
+        start_autocast(self, "cpu" if device_type == "meta" else device_type, *args, **kwargs)
+
+    with contextlib.ExitStack() as undo:
+        for owner, name, value in (
+            (flex_attention, "_validate_device", lambda *operands: None),
+            (torch.autocast, "__init__", autocast_on_host),
+            (torch.distributions.Distribution, "_validate_args", False),
+        ):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
         yield
-    finally:
-        module._validate_device = validate
 
 
 def is_instance_of(value: object, module: str, name: str) -> bool:

@@ -64,9 +64,14 @@ class ModuleTracker:
     def enter(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.stack.rows.append(node.index)
         self._open.append((node, (args, kwargs)))
-        with self.aside:
-            for listener in self.listeners:
-                listener.module_entered(node, args, kwargs)
+        try:
+            with self.aside:
+                for listener in self.listeners:
+                    listener.module_entered(node, args, kwargs)
+        except BaseException:  # Some listeners have not been told, so none may hear of an exit.
+            self._open.pop()
+            self.stack.rows.pop()
+            raise
 
     def exit(self, output: object) -> None:
         node, (args, kwargs) = self._open[-1]

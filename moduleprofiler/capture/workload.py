@@ -41,6 +41,12 @@ class Workload:
     optimizer: torch.optim.Optimizer | None = None
     # Advice to add if the model raises.
     hint: str | None = None
+    # Each gives a variable that the function may reassign its first value back.
+    bindings: list[Callable[[], object]] = field(default_factory=list)
+
+    def rebind(self) -> None:
+        for binding in self.bindings:
+            binding()
 
     def run(self, on_phase: PhaseListener | None = None) -> object:
         result = self.function()
@@ -70,7 +76,7 @@ def _checked_loss(loss: object) -> Tensor:
 def call_workload(model: nn.Module, function: Callable[[], Any], **options: Any) -> Workload:
     """The inputs of arbitrary code are the variables that it refers to."""
     workload = Workload(model, function, [], **options)
-    for value in _referred_to(function, set()):
+    for value in _referred_to(function, set(), workload.bindings):
         is_bare = type(value) in (list, dict, set) and not tensors_in(value)
         (workload.possible_inputs if is_bare else workload.inputs).append(value)
     return workload
@@ -83,7 +89,9 @@ def _names_in(code: types.CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
-def _referred_to(value: object, seen: set[int], scope: object = None) -> list[object]:
+def _referred_to(
+    value: object, seen: set[int], bindings: list[Callable[[], object]], scope: Any = None
+) -> list[object]:
     if id(value) in seen:
         return []
     seen.add(id(value))
@@ -98,9 +106,19 @@ def _referred_to(value: object, seen: set[int], scope: object = None) -> list[ob
         return []  # A library's function, not a helper beside the user's code.
     else:
         scope = value.__globals__
-        inner = [value.__globals__.get(name) for name in _names_in(value.__code__)]
-        inner += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        variables = [
+            (scope[name], functools.partial(scope.__setitem__, name))
+            for name in _names_in(value.__code__)
+            if name in scope
+        ]
         for cell in value.__closure__ or ():
             with contextlib.suppress(ValueError):  # not assigned yet
-                inner.append(cell.cell_contents)
-    return [found for item in inner for found in _referred_to(item, seen, scope)]
+                variables.append((cell.cell_contents, functools.partial(setattr, cell, "cell_contents")))
+        # Others, such as a counter or a place for the result, are the user's to keep.
+        bindings += [functools.partial(assign, content) for content, assign in variables if tensors_in(content)]
+        inner = [
+            *(content for content, _ in variables),
+            *(value.__defaults__ or ()),
+            *(value.__kwdefaults__ or {}).values(),
+        ]
+    return [found for item in inner for found in _referred_to(item, seen, bindings, scope)]

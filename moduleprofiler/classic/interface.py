@@ -119,7 +119,7 @@ class ClassicInterface:
         counting, observer = CountingPass(tree, self._settings.rules), _Observer(function_for)
         counting.tracker.listeners.append(observer)
         with guarded(workload, tree) as guard:
-            counting.run(workload, guard, shapes_only=self._settings.dry_run or is_on_meta(guard))
+            counting.run(workload, guard, shapes_only=self._settings.dry_run or is_on_meta(workload, guard))
         return observer.results
 
     def _time(self, workload: Workload, num_iters: int, drop_first: int, *, by_module: bool) -> dict[int, list[float]]:
@@ -132,8 +132,9 @@ class ClassicInterface:
         tree = ModuleTree(workload.model)
         counting = CountingPass(tree, settings.rules)
         with guarded(workload, tree) as guard:
-            if is_on_meta(guard):
+            if is_on_meta(workload, guard):
                 raise OptionError("A model on the meta device cannot be timed. Give it real weights.")
+            guard.expect_unseen_writes()
             counting.run(workload, guard, shapes_only=False)
             with timing_pass(workload, guard, counting, settings) as timing:
                 if not by_module:

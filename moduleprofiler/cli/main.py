@@ -32,7 +32,7 @@ _VIEW_OPTIONS = (
     "table",
     "nest",
 )
-_RUN_OPTIONS = ("input", "tokens", "prompt", "batch", "dtype", "pretrained", "train", "threads", "iterations")
+_RUN_OPTIONS = ("input", "tokens", "prompt", "batch", "dtype", "pretrained", "train", "threads", "iterations", "strict")
 
 
 def _is_saved(source: str) -> bool:
@@ -55,7 +55,7 @@ def _check(options: Namespace) -> None:
     if not several and not options.kernels and options.table in (None, "modules"):
         for name in filter(None, [*(options.columns or ()), options.sort_by]):
             shown_column(name)
-    ignored = next((name for name in _RUN_OPTIONS if getattr(options, name)), None)
+    ignored = next((name for name in _RUN_OPTIONS if getattr(options, name)), options.device != "cpu" and "device")
     conflicts = {
         "--diff needs exactly two sources.": options.diff and len(options.sources) != 2,
         "--baseline and --extra are for a comparison of several sources.": (options.baseline or options.extra)
@@ -105,7 +105,7 @@ def _reports(options: Namespace) -> "dict[str, Report]":
 
 def _extra_value(text: str) -> float | str | None:
     try:
-        return float(text)
+        return int(text) if text.strip().isdecimal() else float(text.strip().removesuffix("%"))
     except ValueError:
         return text.strip() or None
 
@@ -202,8 +202,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _run(options)
     except KeyboardInterrupt:
         return INTERRUPTED
-    except Exception as error:
-        if options is not None and options.debug:
+    except (Exception, SystemExit) as error:
+        # Before the options are read, an exit is that of --help. After, it is a factory's, and not a verdict.
+        if options.debug if options is not None else isinstance(error, SystemExit):
             raise
         _say("error: ", _describe(error))
         return WRONG_CALL

@@ -40,7 +40,7 @@ def _subject(source: str, options: Namespace) -> Subject:
         if options.pretrained:
             raise OptionError(f"--pretrained is for library models. Load the weights inside {source}.")
         return from_factory(source)
-    if not source.isidentifier():
+    if not source.replace("-", "_").isidentifier():
         raise OptionError(
             f"There is no source {source!r}. For a hub model write hf:{source}, and for timm timm:{source}."
         )

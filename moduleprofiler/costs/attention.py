@@ -55,9 +55,10 @@ def _backward(call: Call, scores: int | None) -> Cost | None:
     if scores is None:
         return None
     query, key, value = _operands(call)
-    needed = [tensor.requires_grad for tensor in (query, key, value)]
-    for_query, for_key, for_value = needed if any(needed) else (True, True, True)
-    for_scores = for_query or for_key
+    bias = call.get("attn_bias", "bias", "attn_mask")
+    needed = [tensor is not None and tensor.requires_grad for tensor in (query, key, value, bias)]
+    for_query, for_key, for_value, for_bias = needed if any(needed) else (True,) * 4
+    for_scores = for_query or for_key or for_bias
     macs = scores * (query.size(-1) * (for_query + for_key) + value.size(-1) * (for_scores + for_value))
     return contraction(macs, query.numel() * for_query + scores * SOFTMAX_BACKWARD * for_scores)
 

@@ -124,6 +124,7 @@ def scaled_product(call: Call) -> Cost:
 
 
 @formula("_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2")
+@formula("grouped_mm_fallback", "transformers")
 def grouped_product(call: Call) -> Cost:
     # The groups divide one axis between them, so the offsets' values do not matter.
     left, right = call.args[:2]

@@ -66,12 +66,19 @@ def _unit(quantity: Quantity, largest: float, limit: int) -> tuple[float, str]:
     return next((unit for unit in units if largest / unit[0] < limit), units[-1])
 
 
-def column_format(quantity: Quantity, values: Iterable[float | None], *, signed: bool = False) -> NumberFormat:
-    """The unit in which the largest value has at most four digits before the point."""
+def column_format(
+    quantity: Quantity, values: Iterable[float | None], *, signed: bool = False, resolve_smallest: bool = False
+) -> NumberFormat:
+    """The unit in which the largest value has at most four digits before the point.
+
+    `resolve_smallest` is for rows that are not parts of a whole, where the smallest matters as much as the largest.
+    """
     sizes = sorted(abs(value) for value in values if value)
     if quantity is Quantity.PLAIN:
         given = (-int(Decimal(f"{size:.6g}").normalize().as_tuple().exponent) for size in sizes)
-        return NumberFormat(quantity, decimals=max(0, min(max(given, default=0), 8)))
+        return NumberFormat(
+            quantity, decimals=max(int(any(type(size) is float for size in sizes)), min(max(given, default=0), 8))
+        )
     largest = sizes[-1] if sizes else 0
     divisor, unit = _unit(quantity, largest, 10_000)
     if divisor == 1 and quantity.is_whole:
@@ -79,6 +86,8 @@ def column_format(quantity: Quantity, values: Iterable[float | None], *, signed:
     decimals = 1 if largest / divisor >= 100 or quantity is Quantity.PERCENT else 2
     if sizes and quantity is not Quantity.PERCENT and sizes[len(sizes) // 2] / divisor < 10 ** (1 - decimals):
         decimals += 1  # Otherwise half the column would have at most one digit.
+    while resolve_smallest and sizes and sizes[0] / divisor < 10 ** (1 - decimals) and decimals < 5:
+        decimals += 1
     return NumberFormat(quantity, divisor, unit, decimals, signed)
 
 

@@ -57,7 +57,7 @@ def _draw_bars(axes: Axes, chart: BarChart) -> None:
     shares = (f"  ({value / chart.total:.1%})".replace("(0.0%", "(<0.1%") if chart.total else "" for value in values)
     texts = [number_format.text(value) + share for value, share in zip(values, shares, strict=True)]
     axes.bar_label(bars, texts, padding=3, fontsize=_FONT_SIZE - 1)
-    axes.set_yticks(range(len(values)), [_literal(name, 38) for name, _ in chart.bars])
+    axes.set_yticks(range(len(values)), [_literal(name, 48) for name, _ in chart.bars])
     axes.set_ylim(max(len(values), 1) - 0.4, -0.6)
     axes.margins(x=0.38 if chart.total else 0.2)
     axes.set_xlabel(label, fontsize=_FONT_SIZE)

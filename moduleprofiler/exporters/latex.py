@@ -56,7 +56,10 @@ class LatexExporter(Exporter):
         layouts = lay_out(document.table, self._width, False if self._longtable else self._wide)
         notes = " ".join(document.table.notes)
         if self._tabular_only:
-            parts = [self._sized(layout, self._tabular(layout, layout.table.all_rows, notes)) for layout in layouts]
+            parts = [
+                r"\noindent" + self._sized(layout, self._tabular(layout, layout.table.all_rows, notes))
+                for layout in layouts
+            ]
         elif self._longtable:
             parts = [self._long(document, layout, notes, first=layout is layouts[0]) for layout in layouts]
         else:

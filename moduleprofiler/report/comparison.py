@@ -36,9 +36,18 @@ _MEASURES: dict[Column, Callable[[ProfileData], Any]] = {
     size("communicated_bytes", "Sent"): lambda data: data.root["total_communicated_bytes"],
 }
 _SHOWN = ("params", "macs", "backward_macs", "latency_ms", "peak_memory_bytes", "communicated_bytes")
-_LOWER_IS_BETTER = re.compile(
-    r"↓|\b(err|error|loss|perplexity|ppl|wer|cer|eer|fid|lpips|r?mse|mae|nll|time|latency|cost|energy|size)\b", re.I
+# For an extra column, the first that matches its heading.
+_DIRECTIONS = (
+    ("↓", "lower"),
+    ("↑", "higher"),
+    (r"err(or)?s?\b|\b(loss|perplexity|ppl|wer|cer|eer|fid|lpips|r?mse|mae|nll|rtf|latency)\b", "lower"),
+    (r"\b(acc\w*|top.?\d|f1|bleu|rouge|m?ap|m?iou|auc|psnr|ssim|pesq|stoi|sdr|recall|precision|score)\b", "higher"),
 )
+
+
+def _direction(heading: str) -> str | None:
+    """None for a heading that does not say: a guess could set the worst value in bold."""
+    return next((way for words, way in _DIRECTIONS if re.search(words, heading.replace("_", " "), re.I)), None)
 
 
 def check_reports(reports: Mapping[str, object]) -> None:
@@ -140,7 +149,7 @@ class Comparison(ResultTable):
             for record in records:
                 record[heading] = given.get(record["model"])
             if columns[heading].quantity is not None:
-                self._better[heading] = "lower" if _LOWER_IS_BETTER.search(heading.replace("_", " ")) else "higher"
+                self._better[heading] = _direction(heading)
         for name, direction in (better or {}).items():
             if name not in self._better:
                 raise unknown_choice("numeric column", name, self._better)
@@ -187,7 +196,7 @@ class Comparison(ResultTable):
 
     def _table(self) -> Table:
         columns, records = self._shown_columns(self._default_columns()), self._sorted_records()[: self._options.top]
-        winners = {column.name: self._winners(column.name, records) for column in columns}
+        winners = {column.name: self._winners(column.name, self._all_records) for column in columns}
         rows = []
         for record in records:
             name = record["model"]
@@ -200,7 +209,7 @@ class Comparison(ResultTable):
             notes.append("Memory is the peak of weights, inputs and activations.")
         if self._baseline is not None:
             notes.append(f"Ratios (×) are to {self._baseline}.")
-        if any(winners.values()):
+        if any(row.best for row in rows):
             notes.append(BOLD_IS_BEST)
         timed = sorted((r["latency_ms"], r["model"]) for r in records if r["latency_ms"] and "latency_ms" in winners)
         if close := [name for _, name in timed[1:] if self._is_within_noise(timed[0][1], name)]:
@@ -216,7 +225,8 @@ class Comparison(ResultTable):
         return replace(table, fields=fields)
 
     def _caption(self) -> str:
-        return f"Cost of {len(self.reports)} model{'s' * (len(self.reports) != 1)}."
+        shown = f"{self._options.top} of " if (self._options.top or math.inf) < len(self.reports) else ""
+        return f"Cost of {shown}{len(self.reports)} model{'s' * (len(self.reports) != 1)}."
 
     def _warnings(self) -> list[str]:
         return caveats(self._profiles)
@@ -267,7 +277,7 @@ def compare(
         extra: Your own columns: `{"Top-1 (%)": {"fp32": 76.1, "int8": 75.9}}`.
         baseline: The name of a report. It adds each cost's ratio to that report's.
         better: `"higher"`, `"lower"` or None by column, for the value to set in bold. Costs are better lower.
-            Extra columns are better higher, unless named for an error, a loss or the like; an arrow shows which.
+            An extra column has a direction if its heading has an arrow, or names a usual metric.
     """
     if not isinstance(reports, Mapping) or not reports:
         raise InputError("compare() takes a dict of name to report, such as compare({'fp32': a, 'int8': b}).")

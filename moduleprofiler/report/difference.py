@@ -51,6 +51,9 @@ def _records(before: ProfileData, after: ProfileData) -> list[Record]:
     old, new = ({row["module"]: row for row in data.modules} for data in (before, after))
     comparable = [name for name in _MEASURES if None not in (before.root[f"total_{name}"], after.root[f"total_{name}"])]
     scales = {name: max(before.root[f"total_{name}"], after.root[f"total_{name}"]) or 1 for name in comparable}
+    # Buffers are few, and a large share of them is still a small share of the memory.
+    scales["buffer_bytes"] = scales["param_bytes"] = scales["buffer_bytes"] + scales["param_bytes"]
+    scales["trainable_params"] = scales["params"]
     latency = (
         before.latency.median_ms
         if before.latency and after.latency and before.latency.differs_from(after.latency)
@@ -104,6 +107,8 @@ class Diff(ResultTable):
             else "No module changed.",
             *shared_notes(self._profiles, timed=any("time" in column.name for column in columns)),
         ]
+        if any(column.name.endswith(("_before", "_after")) for column in columns):
+            notes.insert(1, "The total is over these changes, without the modules that stayed the same.")
         first, second = self.before.latency, self.after.latency
         if first is not None and second is not None:
             was, now = (format_amount(Quantity.MILLISECONDS, latency.median_ms) for latency in (first, second))

@@ -39,7 +39,10 @@ def make_table(
             (labels or {}).get(column.name, column.heading),
             column.quantity
             and column_format(
-                column.quantity, (row.values.get(column.name) for row in every_row), signed="delta" in column.name
+                column.quantity,
+                (row.values.get(column.name) for row in every_row),
+                signed="delta" in column.name,
+                resolve_smallest=footer is None and most_shapes is not None,
             ),
             _shape_text(column, most_shapes),
             optional=column.name in optional,

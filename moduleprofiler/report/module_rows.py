@@ -1,18 +1,21 @@
 """Turns chosen blocks into the rows of a table that add up to its footer."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from ..document.numbers import Quantity, format_amount
 from ..document.table import Role, Row
-from ..errors import unknown_choice
+from ..errors import OptionError, unknown_choice
 from .block_values import BlockValues, own_name, shown_column
 from .fields import sort_items
 from .options import ViewOptions
 from .outline import Block, Cover, Outline
 from .selection import PAGE_ROWS, Entry, by_type, matching_rows, nest_rows, to_depth, to_fit
 
+# A default table with more rows than this leaves out activations, dropout and the like.
+_CROWDED = 20
 _PARAMETER_COLUMNS = ("params", "trainable_params", "param_bytes")
 _OWN_FACTS = ("module", "calls", "time_iqr_ms", "total_time_iqr_ms", "flops_per_second", "arithmetic_intensity")
 
@@ -30,7 +33,7 @@ class ModuleRows:
         self._wrapper = ""
         # In the default table, parents that only add time share one line. None when each has its own.
         self._minor: list[int] | None = None
-        self._cut = False
+        self._cut = self._hides_light_leaves = False
 
     def footer(self) -> Row:
         values = self.values.of(self.outline.root)
@@ -43,6 +46,8 @@ class ModuleRows:
     def rows(self) -> list[Row]:
         options, outline = self._options, self.outline
         outside: list[int] = []
+        if options.fold and (options.filters or options.group_by):
+            raise OptionError("fold=True does not apply to filtered or grouped rows. Use depth or top with it.")
         if options.group_by is not None:
             rows, outside = self._grouped()
         elif options.filters:
@@ -53,7 +58,10 @@ class ModuleRows:
             rows = self._rows_under(to_depth(outline, depth, fold=self._fold))
         else:
             self._minor = []
-            rows = self._rows_under(self.default_entry())
+            rows = self._rows_under(root := self.default_entry())
+            if len(rows) > _CROWDED:
+                self._hides_light_leaves = True
+                rows = self._rows_under(root)
             outside = self._minor
         left_out: list[Row] = []
         if self._sort_by is not None or options.top is not None:
@@ -78,7 +86,7 @@ class ModuleRows:
             row = self._row(block, Role.ITEM, 0, block.label)
             facts = {key: value for key, value in self.values.of(group).items() if key in ("modules", "calls")}
             row.values, row.qualifier = {**row.values, **facts, "type": group.name}, ""
-            rows += [row] if self.values.has_cost(dict(row.values)) else []
+            rows += [] if all(map(outline.is_idle, group.members)) else [row]
         self._sort_by = self._sort_by or next(
             (key for key in ("macs", "params") if rows and key in rows[0].values), None
         )
@@ -99,7 +107,11 @@ class ModuleRows:
         if parent_label and label[:1].isdigit() and "–" not in parent_label and self._minor is None:
             label = f"{parent_label}.{label}"
         if entry.parts is None:
-            yield self._row(entry.block, Role.ITEM, indent, label)
+            row = self._row(entry.block, Role.ITEM, indent, label)
+            if self._minor is not None and self._hides_light_leaves and self._is_light(row.values) and not row.texts:
+                self._minor += self.outline.descendants(entry.block.members)
+            else:
+                yield row
             return
         inner, own, labels = (entry, entry.own, []) if self._options.filters else _look_through(entry)
         label = ".".join([label, *labels])
@@ -110,10 +122,9 @@ class ModuleRows:
             return
         heading = self._row(inner.block, Role.GROUP, indent, label)
         heading.values = {**heading.values, **{k: v for k, v in self.values.of(entry.block).items() if own_name(k)}}
-        yield heading
-        for part in parts:
-            yield from self._entry_rows(part, indent + 1, "" if self._options.filters else label.rpartition(".")[2])
-        yield from own_rows
+        prefix = "" if self._options.filters else label.rpartition(".")[2]
+        if inside := [*(row for part in parts for row in self._entry_rows(part, indent + 1, prefix)), *own_rows]:
+            yield from (heading, *inside)
 
     def _row(self, block: Block, role: Role, indent: int, label: str) -> Row:
         values = self.values.of(block)
@@ -130,6 +141,16 @@ class ModuleRows:
         self.blocks[id(row)] = (row, block)
         return row
 
+    def _is_never_called(self, row: Row) -> bool:
+        """Such as a projection whose parent uses its weight directly. Its 0 MACs would pass for a free layer."""
+        block = self.blocks[id(row)][1] if row.role is Role.ITEM and id(row) in self.blocks else None
+        return (
+            block is not None and bool(self.values.amount(block, "params")) and not self.values.amount(block, "calls")
+        )
+
+    def _is_light(self, values: Mapping[str, Any]) -> bool:
+        return not self.values.has_cost({key: value for key, value in values.items() if "time" not in key})
+
     def _shared(self, block: Block) -> int:
         """Parameters that the block uses, and that an earlier row has counted."""
         counted = self.values.amount(block, "params")
@@ -141,7 +162,7 @@ class ModuleRows:
         values = self.values.of(block)
         if not self.values.has_cost(values):
             return []
-        if self._minor is not None and not self.values.has_cost({k: v for k, v in values.items() if "time" not in k}):
+        if self._minor is not None and self._is_light(values):
             self._minor += members
             return []
         calls = self.values.of(of).get("calls")
@@ -154,6 +175,8 @@ class ModuleRows:
         kept = [row for row in rows if row.role is not Role.GROUP]
         for row in kept:
             name = row.values["module"]
+            if row.role is Role.OWN:
+                row.values = {**row.values, "type": self.outline.modules[self.blocks[id(row)][1].members[-1]]["type"]}
             is_root = name.startswith(self.outline.root.name) and row.indent == 0
             row.indent, row.label = 0, row.label if is_root else self._options.labels.get(name, name)
         self._wrapper = ""
@@ -189,8 +212,14 @@ class ModuleRows:
             notes.append("×n: summed over n like blocks.")
         if any(row.role is Role.OWN for row in rows):
             notes.append("(rest): outside the rows shown." if self._options.filters else "(own): outside the children.")
-        if self._minor and not self._cut:
+        has_other = any(row.role is Role.OTHER for row in rows)
+        if self._minor and self._hides_light_leaves:
+            notes.append("Modules with only zeros here are " + ("in Other." if has_other else "left out."))
+        elif self._minor and not self._cut:
             notes.append("Other: time in parent modules.")
+        if unused := [row.label or "" for row in rows if self._is_never_called(row)]:
+            listed = ", ".join(unused[:3]) + (" and others" if len(unused) > 3 else "")
+            notes.append(f"Never called, so any work with their weights counts elsewhere: {listed}.")
         blocks = (self.blocks[id(row)] for row in rows if row.role is Role.ITEM and id(row) in self.blocks)
         shared = [
             f"{block.name} shares {format_amount(Quantity.COUNT, amount)}"

@@ -24,7 +24,10 @@ def _module_bars(data: ProfileData, options: ViewOptions, by: str, by_type: bool
     if column.quantity is None:
         raise OptionError(f"{by!r} is not a number, so it cannot be charted.")
     options = replace(options, sort_by=by, ascending=None, top=options.top or _TOP)
-    options = replace(options, group_by=("type",)) if by_type else options
+    if by_type:
+        options = replace(options, group_by=("type",))
+    elif options.fold is None and not options.filters:
+        options = replace(options, fold=True)  # Otherwise a deep model gives a dozen equal bars.
     builder = ModuleRows(Outline(data.modules), options, [by])
     total = builder.footer().values.get(by, 0)
     if total is None:

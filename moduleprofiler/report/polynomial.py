@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from ..errors import OptionError
+
 Point = tuple[int, ...]
 # The MACs at a point, or None where the model does not run.
 Measure = Callable[[Point], int | None]
@@ -24,10 +26,14 @@ class Formula:
     terms: Mapping[Point, Fraction]
     """The coefficient for each tuple of powers."""
     confirmed_at: Mapping[str, int]
+    checked_between: Mapping[str, tuple[int, int]]
+    """The smallest and the largest swept size. Beyond them the formula is an extrapolation."""
     multiples_of: Mapping[str, int]
     """Sizes for which it was seen to hold only in steps."""
 
     def __call__(self, **sizes: int) -> int | Fraction:
+        if sizes.keys() != self.symbols.keys():
+            raise OptionError(f"This formula takes exactly the sizes that were varied: {', '.join(self.symbols)}.")
         value = _evaluate(self.terms, tuple(sizes[name] for name in self.symbols))
         return int(value) if value.denominator == 1 else value
 
@@ -37,7 +43,7 @@ class Formula:
             factors = [s if p == 1 else power(s, p) for s, p in zip(self.symbols.values(), powers, strict=True) if p]
             number = [] if abs(value) == 1 and factors else [coefficient(abs(value))]
             text += (" - " if value < 0 else " + ") + times.join(number + factors)
-        return text.removeprefix(" + ").strip() or "0"
+        return ("-" * text.startswith(" - ") + text[3:]) or "0"
 
     @property
     def text(self) -> str:
@@ -123,7 +129,7 @@ def _symbols(names: Sequence[str]) -> dict[str, str]:
 
 
 def find_formula(axes: Mapping[str, Sequence[int]], measure: Measure) -> Formula | None:
-    """`axes` holds at least two positive sizes for each name. `measure` may be asked about others."""
+    """`axes` holds at least two sizes for each name. `measure` may be asked about others."""
     sizes = [sorted(set(values)) for values in axes.values()]
     start = tuple(values[0] for values in sizes)
     found = [_nodes_along(axis, values, start, measure) for axis, values in enumerate(sizes)]
@@ -143,4 +149,5 @@ def find_formula(axes: Mapping[str, Sequence[int]], measure: Measure) -> Formula
             steps[name] = math.gcd(*values)
     if 1 in steps.values():
         return None
-    return Formula(_symbols(list(axes)), terms, dict(zip(axes, unused, strict=True)), steps)
+    ranges = {name: (min(values), max(values)) for name, values in axes.items()}
+    return Formula(_symbols(list(axes)), terms, dict(zip(axes, unused, strict=True)), ranges, steps)

@@ -154,6 +154,8 @@ def _from_plain(raw: Record) -> ProfileData:
 
 
 def from_plain(raw: Any, source: str = "The data") -> ProfileData:
+    if isinstance(raw, dict) and "format" not in raw and "notes" in raw:
+        raise ReportFileError(f"{source} holds the rows of a view, comparison, diff or sweep. Save each whole report.")
     if not isinstance(raw, dict) or raw.get("format") != FORMAT:
         raise ReportFileError(f"{source} is not a saved report. Make one with report.save('name.json').")
     version = raw.get("format_version")

@@ -14,6 +14,8 @@ _COMFORTABLE_ROWS = 24
 PAGE_ROWS = 40
 # A block with this share of the cost is opened even if its siblings are not. Inside a run it takes more.
 _DOMINANT, _DOMINANT_IN_RUN = 0.4, 0.8
+# A block with less than this share is opened only while the table is very short.
+_NOTABLE = 0.05
 
 
 @dataclass(eq=False)
@@ -50,7 +52,9 @@ def to_fit(outline: Outline, values: BlockValues, count_rows: Callable[[Entry], 
     """Open level by level while the table stays short, then only what holds most of the cost."""
     root = Entry(outline.root)
     measure = next((name for name in ("macs", "params", "flops") if outline.sums(name)[0]), "macs")
-    total = outline.sums(measure)[0] or 1
+
+    def share(entry: Entry, name: str) -> float:
+        return float(values.amount(entry.block, name) / (outline.sums(name)[0] or 1))
 
     def try_opening(entries: list[Entry], limit: int) -> bool:
         for entry in entries:
@@ -68,7 +72,8 @@ def to_fit(outline: Outline, values: BlockValues, count_rows: Callable[[Entry], 
         in_run = (
             len(entry.block.members) > 1 and not entry.block.is_run and len(outline.parts(entry.block, fold=fold)) > 1
         )
-        return bool(values.amount(entry.block, measure) / total > (_DOMINANT_IN_RUN if in_run else _DOMINANT))
+        holds_the_weights = not is_repeated(entry) and share(entry, "params") > _DOMINANT_IN_RUN
+        return holds_the_weights or share(entry, measure) > (_DOMINANT_IN_RUN if in_run else _DOMINANT)
 
     # The root opens whatever its size, and so does a wrapper's only child.
     wrapper = root
@@ -79,7 +84,9 @@ def to_fit(outline: Outline, values: BlockValues, count_rows: Callable[[Entry], 
         wrapper = parts[0]
     while True:
         closed = [entry for entry in root.walk() if entry.parts is None and outline.has_parts(entry.block)]
-        if try_opening([entry for entry in closed if not is_repeated(entry)], _COMFORTABLE_ROWS):
+        level = [entry for entry in closed if not is_repeated(entry)]
+        large = [entry for entry in level if max(share(entry, measure), share(entry, "params")) >= _NOTABLE]
+        if try_opening(level, _COMFORTABLE_ROWS // 2) or try_opening(large, _COMFORTABLE_ROWS):
             continue
         if not any(try_opening([entry], PAGE_ROWS) for entry in closed if is_dominant(entry)):
             return root

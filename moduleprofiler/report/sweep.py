@@ -31,6 +31,11 @@ RESULT_COLUMNS = by_name(
 )
 
 
+def can_have_formula(axes: Mapping[str, Sequence[Any]]) -> bool:
+    varied = [value for values in axes.values() if len(values) > 1 for value in values]
+    return bool(varied) and all(type(value) is int and value >= 0 for value in varied)
+
+
 def _size_column(name: str, values: Sequence[Any]) -> Column:
     if all(type(value) is int for value in values):
         return tally(name, name)
@@ -79,15 +84,18 @@ class Sweep(ResultTable):
     def formula_note(self) -> str:
         """The formula as a sentence, or the statement that there is none."""
         formula = self.formula
+        if formula is None and not can_have_formula(self._axes):
+            return "There is no exact formula for the MACs: that needs the varied sizes to be whole numbers."
         if formula is None:
             return (
                 f"There is no exact formula for the MACs: no polynomial of degree {MOST_DEGREE} or less was confirmed."
             )
         meanings = [
-            f"{symbol} is {name}"
-            + (f", a multiple of {formula.multiples_of[name]}" if name in formula.multiples_of else "")
+            "{} is {} ({} to {}".format(symbol, name, *formula.checked_between[name])
+            + (f", in multiples of {formula.multiples_of[name]})" if name in formula.multiples_of else ")")
             for name, symbol in formula.symbols.items()
         ]
+        meanings += [f"{name} is {values[0]}" for name, values in self._axes.items() if len(values) == 1]
         check = ", ".join(f"{formula.symbols[name]} = {size}" for name, size in formula.confirmed_at.items())
         return f"MACs = {formula.text}, where {' and '.join(meanings)}; confirmed at {check}."
 
