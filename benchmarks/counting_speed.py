@@ -69,7 +69,7 @@ def check_speed(subjects):
     targets = Targets("Model", "Time of `profile` over")
     for name in ("ResNet-50", "MobileNetV3-Small", "GPT-2"):
         times = medians(
-            {"ours": bound(ours, *subjects[name][:2]), "peer": bound(flop_counter, *subjects[name][:2])}, 21
+            {"ours": bound(ours, *subjects[name][:2]), "peer": bound(flop_counter, *subjects[name][:2])}, 41
         )
         targets.check(name, "FlopCounterMode", value=times["ours"] / times["peer"], most=1.0)
     sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80, "vocab_size": 128256}

@@ -10,14 +10,14 @@ from .analyzers.assembly import assemble, check_counted
 from .analyzers.clocks import clock_for
 from .analyzers.counting import CountingPass
 from .analyzers.environment import devices_of
-from .analyzers.kernels import capturing_kernels, require_idle_profiler
+from .analyzers.kernels import KernelEvents, capturing_kernels, require_idle_profiler
 from .analyzers.memory import AllocatorPeak
 from .analyzers.module_timer import hookable_nodes
 from .analyzers.progress import progress
 from .analyzers.rules import Rules
-from .analyzers.timing import TimingPass
+from .analyzers.timing import TimingPass, Timings
 from .capture.guard import Guard, guarded
-from .capture.switches import without_collection
+from .capture.switches import rare_collections
 from .capture.tensors import tensors_in
 from .capture.tree import ModuleTree
 from .capture.workload import Workload
@@ -59,21 +59,32 @@ def count(workload: Workload, tree: ModuleTree, guard: Guard, rules: Rules, *, s
     return counting
 
 
-def run_passes(workload: Workload, settings: Settings, *, stacklevel: int = 3) -> ProfileData:
+def _kernel_pass(
+    workload: Workload, guard: Guard, counting: CountingPass, timings: Timings | None, devices: list[torch.device]
+) -> KernelEvents:
+    guard.reset()
+    if timings is None:  # Compiling and first-call costs stay out of the capture.
+        workload.run()
+        guard.reset()
+    nodes = timings.timed if timings else hookable_nodes(counting.tree, counting.shapes.calls, workload)
+    guard.reset()
+    with capturing_kernels(nodes, devices) as kernels:
+        workload.run()
+    return kernels
+
+
+@rare_collections()
+def run_passes(workload: Workload, settings: Settings, *, stacklevel: int = 4) -> ProfileData:
     if settings.kernels:
         require_idle_profiler()
+    tree = ModuleTree(workload.model)
     timings = kernels = None
-    with contextlib.ExitStack() as running, contextlib.ExitStack() as counting_only:
-        counting_only.enter_context(without_collection())
-        tree = ModuleTree(workload.model)
-        guard = running.enter_context(guarded(workload, tree))
+    with guarded(workload, tree) as guard:
         on_meta = is_on_meta(workload, guard)
         devices = [torch.device("meta")] if on_meta else devices_of(guard.snapshot.tensors)
         shapes_only = settings.dry_run or on_meta
         if shapes_only and settings.kernels:
             raise OptionError("kernels=True measures real kernels, and none run on the meta device. Use real weights.")
-        if not shapes_only:  # Real tensors may be waiting in cycles to be freed.
-            counting_only.close()
         if not shapes_only and (settings.timing or settings.kernels):
             guard.expect_unseen_writes()
         allocator = None if shapes_only else AllocatorPeak(devices)
@@ -83,14 +94,8 @@ def run_passes(workload: Workload, settings: Settings, *, stacklevel: int = 3) -
             with timing_pass(workload, guard, counting, settings) as timing:
                 timings = timing.run(tree, counting.shapes.calls)
         if settings.kernels:
-            guard.reset()
-            if timings is None:  # Compiling and first-call costs stay out of the capture.
-                workload.run()
-                guard.reset()
-            nodes = timings.timed if timings else hookable_nodes(tree, counting.shapes.calls, workload)
-            guard.reset()
-            with capturing_kernels(nodes, devices) as kernels:
-                workload.run()
+            kernels = _kernel_pass(workload, guard, counting, timings, devices)
+    del guard  # It may hold copies of weights.
     return assemble(
         counting,
         mode="train" if workload.train_mode else "eval",

@@ -84,7 +84,7 @@ def sweep(
     def profile(point: Mapping[str, Any], chosen: Settings) -> Report:
         try:
             args, kwargs = as_arguments(make_inputs(**point))
-            return Report(run_passes(forward_workload(model, args, kwargs, ()), chosen, stacklevel=5))
+            return Report(run_passes(forward_workload(model, args, kwargs, ()), chosen, stacklevel=6))
         finally:
             before.rewind()
 

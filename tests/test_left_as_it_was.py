@@ -61,7 +61,7 @@ def state_of(model, x):
         torch.is_grad_enabled(),
         torch.backends.mha.get_fastpath_enabled(),
         torch.backends.cudnn.benchmark,
-        gc.isenabled(),
+        gc.get_threshold(),
     )
     return tensors, attributes, x.tolist(), model.layer.weight.grad.tolist(), generators, switches
 

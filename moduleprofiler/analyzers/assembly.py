@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from ..capture import torch_private
-from ..capture.switches import without_collection
 from ..errors import UncountedError, UncountedWarning
 from ..report.columns import ROOT
 from ..report.data import ProfileData, Record
@@ -97,7 +96,6 @@ def _memory(counting: CountingPass, root: Record, allocator_peak: int | None) ->
     )
 
 
-@without_collection()
 def assemble(
     counting: CountingPass,
     *,

@@ -14,7 +14,7 @@ from ..capture.switches import unfused_transformers
 from ..capture.tensors import distinct_bytes, tensors_in
 from ..capture.tracker import ModuleTracker
 from ..capture.tree import ModuleTree, Node
-from ..capture.watcher import OperatorWatcher
+from ..capture.watcher import OperatorWatcher, run_for_real
 from ..capture.workload import Phase, Workload
 from ..errors import MissingValueError
 from .backward import FORWARD, BackwardTrace
@@ -41,8 +41,7 @@ class CountingPass:
     ) -> None:
         self.tree = tree
         self.watcher = watcher(kept_whole=rules.for_operators)
-        self.tracker = tracker(tree)
-        self.tracker.aside = self.watcher.aside
+        self.tracker = tracker(tree, self.watcher.aside)
         self.backward = BackwardTrace(tree, self.tracker.stack, phase=None) if follow_backward else None
         # If set, work outside these rows is ignored.
         self.chosen: set[int] | None = None
@@ -118,7 +117,9 @@ class CountingPass:
                 add_note(error, workload.hint)
             raise
         finally:
-            self.tracker.failure = None
+            # This object is in cycles, and must not keep the guard's copies and the stand-ins alive with it.
+            self.tracker.failure = self.tracker.prepare_outermost = self.watcher.before_write = None
+            self.tracker.listeners, self.tracker.after_materialising, self.watcher.execute = [], [], run_for_real
 
     @contextlib.contextmanager
     def _on_shapes_alone(self, workload: Workload) -> Iterator[None]:

@@ -43,10 +43,11 @@ def devices_of(tensors: Iterable[torch.Tensor]) -> list[torch.device]:
 
 def _dtypes(holdings: Iterable[Holding], inputs: list[Record]) -> str:
     """Those of the weights, the most used first, or else those of the inputs."""
-    elements: Counter[str] = Counter()
+    by_dtype: dict[torch.dtype, int] = {}
     for holding in holdings:
         if holding.is_parameter:
-            elements[dtype_name(holding.dtype)] += holding.elements
+            by_dtype[holding.dtype] = by_dtype.get(holding.dtype, 0) + holding.elements
+    elements = Counter({dtype_name(dtype): count for dtype, count in by_dtype.items()})
     elements = elements or Counter(tensor["dtype"] for argument in inputs for tensor in argument["tensors"])
     return ", ".join(name for name, _ in elements.most_common()) or dtype_name(torch.get_default_dtype())
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from operator import add
 from typing import Any
 
 from ..capture.operators import Operator
@@ -89,9 +90,10 @@ class OperationAnalyzer(ModuleListener):
     def _add(
         self, row: int, name: str, shapes: CallShapes, phase: str, cost: Cost | None, moved: tuple[int, int, int]
     ) -> None:
-        key, amounts = (row, name, shapes, phase, cost is not None), [1, *(cost or FREE), *moved]
-        earlier = self._amounts.get(key)
-        self._amounts[key] = amounts if earlier is None else [a + b for a, b in zip(earlier, amounts, strict=True)]
+        amounts = [1, *(cost or FREE), *moved]
+        earlier = self._amounts.setdefault((row, name, shapes, phase, cost is not None), amounts)
+        if earlier is not amounts:
+            earlier[:] = map(add, earlier, amounts)
 
     @property
     def saw_backward(self) -> bool:

@@ -130,7 +130,7 @@ def identity_of(holding: Holding) -> object:
 
 
 def parameter_columns(tree: ModuleTree, holdings: list[list[Holding]]) -> dict[str, list[int]]:
-    owned: list[list[tuple[int, ...]]] = [[] for _ in tree.nodes]
+    params, trainable, weights, buffers = own = [[0] * len(tree) for _ in _COLUMNS]
     first_owners: dict[object, Node] = {}
     later_owners: dict[object, tuple[Holding, list[Node]]] = {}
     for node, held in zip(tree.nodes, holdings, strict=True):
@@ -139,10 +139,12 @@ def parameter_columns(tree: ModuleTree, holdings: list[list[Holding]]) -> dict[s
             if identity in first_owners:
                 later_owners.setdefault(identity, (holding, []))[1].append(node)
                 continue
-            first_owners[identity] = node
-            owned[node.index].append(holding.amounts)
-    sums = (map(sum, zip(*amounts, strict=True)) if amounts else (0, 0, 0, 0) for amounts in owned)
-    own = [list(column) for column in zip(*sums, strict=True)]
+            first_owners[identity], row = node, node.index
+            amounts = holding.amounts
+            params[row] += amounts[0]
+            trainable[row] += amounts[1]
+            weights[row] += amounts[2]
+            buffers[row] += amounts[3]
     parents = parents_of(node.depth for node in tree.nodes)
     totals = [subtree_sums(column, parents) for column in own]
     # A total holds the distinct tensors under a row, wherever they were first counted.

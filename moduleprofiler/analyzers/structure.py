@@ -10,6 +10,7 @@ from ..capture.tree import ModuleTree
 from ..report.shapes import format_shape
 
 _LONGEST = 60
+_TELLING = ("in_features", "num_embeddings", "input_size", "embed_dim", "output_size")
 
 
 def _sizes(value: Any) -> tuple[int, ...]:
@@ -33,12 +34,16 @@ def _parts(module: Any) -> list[str]:
     def has(*wanted: str) -> bool:
         return wanted[0] in names and wanted[-1] in names
 
-    if has("kernel_size", "stride"):
+    if "kernel_size" in names and "stride" in names:
         kernel = _sizes(module.kernel_size)
         kernel *= 1 if len(kernel) > 1 else next((n for n in (2, 3) if f"{n}d" in type(module).__name__), 1)
         channels = str(module.out_channels) if has("out_channels") else ""
-        extras = [_step(name, getattr(module, name)) for name in ("stride", "dilation", "groups") if has(name)]
+        extras = [_step(name, getattr(module, name)) for name in ("stride", "dilation", "groups") if name in names]
         return [format_shape(kernel), channels, *extras]
+    if "num_features" in names and not torch_private.children_of(module):
+        return [str(module.num_features)]
+    if names.isdisjoint(_TELLING):
+        return _fallback(module, scripted)
     if has("in_features", "out_features"):
         return [f"{module.in_features}→{module.out_features}"]
     if has("num_embeddings", "embedding_dim"):
@@ -51,10 +56,18 @@ def _parts(module: Any) -> list[str]:
         return [str(module.embed_dim), f"{module.num_heads} heads"]
     if has("output_size") and module.output_size is not None:
         return [f"to {format_shape(_sizes(module.output_size))}"]
+    return _fallback(module, scripted)
+
+
+def _fallback(module: Any, scripted: bool) -> list[str]:
     weight = dict(torch_private.parameter_slots(module).items()).get("weight")
     if weight is not None:
         return [format_shape(tuple(weight.shape))]
-    return [] if scripted or torch_private.children_of(module) else [module.extra_repr().replace("inplace=True", "")]
+    return (
+        []
+        if scripted or type(module).extra_repr is nn.Module.extra_repr or torch_private.children_of(module)
+        else [module.extra_repr().replace("inplace=True", "")]
+    )
 
 
 def describe(module: nn.Module | None) -> str:

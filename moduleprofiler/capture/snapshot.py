@@ -78,13 +78,15 @@ class Snapshot:
 
     def _walk(self, pending: list[Any]) -> list[Any]:
         """Remember the modules, tensors and containers that these values lead to, and return the other objects."""
-        seen, objects = self._seen, []
+        seen, empty, objects = self._seen, self._empty.append, []
         while pending:
-            # Each module has a dozen empty dicts of hooks and as many numbers, so these are sorted out in bulk.
+            # Each module has a dozen numbers and as many empty dicts of hooks, so these take short cuts.
             values = [value for value in pending if type(value) not in ATOMS]
-            self._empty += [value for value in values if type(value) in _BUILT_IN and not value]
             pending = []
-            for value in [value for value in values if type(value) not in _BUILT_IN or value]:
+            for value in values:
+                if type(value) in _BUILT_IN and not value:
+                    empty(value)
+                    continue
                 if type(value) is tuple:
                     pending += value
                     continue

@@ -67,15 +67,14 @@ class GlobalState:
 
 
 @contextlib.contextmanager
-def without_collection() -> Iterator[None]:
-    """Our many short-lived objects would set off full garbage collections, which take longer than counting does."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def rare_collections() -> Iterator[None]:
+    """Our many short-lived objects would set off garbage collections, which can take longer than counting does."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000))
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.set_threshold(*thresholds)
 
 
 @contextlib.contextmanager

@@ -16,8 +16,8 @@ def _region(tensor: Tensor) -> tuple[object, ...]:
 
 
 def _has_moved(tensor: Tensor, alias: Tensor) -> bool:
-    if tensor.is_cpu and not tensor.is_quantized and tensor.is_set_to(alias):  # the quick way
-        return tensor.dtype is not alias.dtype
+    if tensor.data_ptr() == alias.data_ptr() != 0 and tensor.shape == alias.shape and tensor.is_contiguous():
+        return tensor.dtype is not alias.dtype or not alias.is_contiguous()  # the quick way
     return _region(tensor) != _region(alias)
 
 

@@ -14,6 +14,7 @@ from .hooks import Hook, hooked, overriding, places_by_module, unhooked
 from .scripts import script_forward
 from .stack import CallStack
 from .tree import ModuleTree, Node
+from .watcher import Aside
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -34,12 +35,12 @@ FAILED = object()
 class ModuleTracker:
     """Keeps the call stack, also inside scripted and exported graphs, which do not call their modules."""
 
-    def __init__(self, tree: ModuleTree) -> None:
+    def __init__(self, tree: ModuleTree, aside: Aside) -> None:
         self.tree = tree
         self.stack = CallStack()
         self.listeners: list[ModuleListener] = []
         # Runs around the listeners, so that their own tensor operations are not taken for the model's.
-        self.aside: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+        self.aside = aside
         self.prepare_outermost: Callable[[Arguments], Arguments] | None = None
         self.after_materialising: list[Callable[[nn.Module], None]] = []
         self.failure: tuple[BaseException, Node, Arguments] | None = None
@@ -64,22 +65,25 @@ class ModuleTracker:
     def enter(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.stack.rows.append(node.index)
         self._open.append((node, (args, kwargs)))
+        self.aside.level += 1  # As `with self.aside` would, at a fraction of its cost.
         try:
-            with self.aside:
-                for listener in self.listeners:
-                    listener.module_entered(node, args, kwargs)
+            for listener in self.listeners:
+                listener.module_entered(node, args, kwargs)
         except BaseException:  # Some listeners have not been told, so none may hear of an exit.
             self._open.pop()
             self.stack.rows.pop()
             raise
+        finally:
+            self.aside.level -= 1
 
     def exit(self, output: object) -> None:
         node, (args, kwargs) = self._open[-1]
+        self.aside.level += 1
         try:
-            with self.aside:
-                for listener in self.listeners:
-                    listener.module_exited(node, args, kwargs, output)
+            for listener in self.listeners:
+                listener.module_exited(node, args, kwargs, output)
         finally:
+            self.aside.level -= 1
             self._open.pop()
             self.stack.rows.pop()
 

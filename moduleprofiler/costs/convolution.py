@@ -12,7 +12,7 @@ from .resampling import BILINEAR_SAMPLE
 
 def _macs(source: Tensor, weight: Tensor, result: Tensor, transposed: bool) -> int:
     # weight: (out, in / groups, *kernel), or (in, out / groups, *kernel) if transposed
-    return (source if transposed else result).numel() * math.prod(weight.shape[1:])
+    return (source if transposed else result).numel() * (weight.numel() // max(weight.size(0), 1))
 
 
 def _forward(call: Call, transposed: bool) -> Cost:

@@ -18,13 +18,17 @@ _SPECIAL = _NAMED | {f"{name}_" for name in _NAMED}
 
 
 def _bytes(tensor: Tensor) -> int:
-    if tensor.layout is not strided or tensor.is_nested:
+    if tensor.layout is not strided:
         return stored(tensor) * tensor.element_size()
-    strides = tensor.stride()
-    if 0 not in strides or not tensor.nbytes:
+    if tensor.is_contiguous():
         return tensor.nbytes
+    if tensor.is_nested:
+        return tensor.numel() * tensor.element_size()
+    strides = tensor.stride()
     # An expanded axis repeats the same memory.
-    return tensor.nbytes // math.prod(size for size, stride in zip(tensor.shape, strides, strict=True) if not stride)
+    return tensor.nbytes // math.prod(
+        size for size, stride in zip(tensor.shape, strides, strict=True) if size and not stride
+    )
 
 
 def traffic(call: Call) -> tuple[int, int]:

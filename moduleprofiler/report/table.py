@@ -59,6 +59,11 @@ def build_table(measured: Mapping[str, Sequence[Any]]) -> list[Record]:
     columns["arithmetic_intensity"] = list(
         map(intensity, flops, columns["total_read_bytes"], columns["total_written_bytes"])
     )
-    rows = zip(*(columns.get(name, unmeasured) for name in MODULE_COLUMNS), strict=True)
-    names = tuple(MODULE_COLUMNS)
-    return [dict(zip(names, row, strict=True)) for row in rows]
+    # Many columns hold one value throughout, and copying a record is quicker than building one.
+    template = {name: columns.get(name, unmeasured)[0] for name in MODULE_COLUMNS}
+    records = [template.copy() for _ in parents]
+    for name, values in columns.items():
+        if values.count(values[0]) < len(values):
+            for record, value in zip(records, values, strict=True):
+                record[name] = value
+    return records
