@@ -16,6 +16,7 @@ from .analyzers.module_timer import hookable_nodes
 from .analyzers.progress import progress
 from .analyzers.rules import Rules
 from .analyzers.timing import TimingPass, Timings
+from .capture import torch_private
 from .capture.guard import Guard, guarded
 from .capture.switches import rare_collections
 from .capture.tensors import tensors_in
@@ -83,14 +84,15 @@ def run_passes(workload: Workload, settings: Settings, *, stacklevel: int = 4) -
         on_meta = is_on_meta(workload, guard)
         devices = [torch.device("meta")] if on_meta else devices_of(guard.snapshot.tensors)
         shapes_only = settings.dry_run or on_meta
-        if shapes_only and settings.kernels:
+        is_real = not shapes_only and not any(map(torch_private.is_fake, guard.snapshot.tensors[:1]))
+        if not is_real and settings.kernels:
             raise OptionError("kernels=True measures real kernels, and none run on the meta device. Use real weights.")
-        if not shapes_only and (settings.timing or settings.kernels):
+        if is_real and (settings.timing or settings.kernels):
             guard.expect_unseen_writes()
-        allocator = None if shapes_only else AllocatorPeak(devices)
+        allocator = AllocatorPeak(devices) if is_real else None
         counting = count(workload, tree, guard, settings.rules, shapes_only=shapes_only)
         check_counted(counting.operations.uncounted(), strict=settings.strict, stacklevel=stacklevel)
-        if settings.timing and not shapes_only:
+        if settings.timing and is_real:
             with timing_pass(workload, guard, counting, settings) as timing:
                 timings = timing.run(tree, counting.shapes.calls)
         if settings.kernels:

@@ -6,7 +6,8 @@ import torch.distributed as dist
 
 from .capture.processes import is_running
 from .errors import ProfilerError
-from .report.comparison import Comparison, check_reports
+from .report.comparability import check_reports
+from .report.comparison import Comparison
 from .report.report import Report
 from .report.saving import from_plain
 

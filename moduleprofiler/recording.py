@@ -72,7 +72,7 @@ def record(
     devices = [torch.device("meta")] if on_meta else devices_of(tensors)
     timing = settings.timing and not on_meta
     clock = settings.clock or clock_for(devices_of(tensors if timing else []))
-    costs = measure_remaining_costs(clock) if timing else (0.0, 0.0)
+    costs = measure_remaining_costs(clock, len(nodes)) if timing else (0.0, 0.0)
     stopwatch = Stopwatch(tree, settings.rules, clock)
     counting, recording, notes = stopwatch.counting, Recording(), []
     if len(nodes) < len(tree):

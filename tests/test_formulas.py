@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 from torch import nn, ones, randn
+from torch._subclasses import FakeTensorMode
 from torch.ao import quantization
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -84,6 +85,9 @@ def test_other_products(name):
 def test_sparse_products_count_stored_elements(layout):
     a, b = (randn(6, 7) > 0.5).float(), (randn(7, 5) > 0.5).float()
     assert cost_of(torch.sparse.mm, layout(a), ones(7, 5))[0] == (a @ ones(7, 5)).sum()
+    assert (
+        total(dry(Net(lambda net, a: a @ net.dense, dense=nn.Parameter(ones(7, 5))), layout(a)), "macs") == 5 * a.sum()
+    )
     assert cost_of(torch.mv, layout(a), ones(7))[0] == a.sum()
     assert cost_of(torch.sparse.mm, layout(a), layout(b))[0] == (a @ b).sum()
 
@@ -369,3 +373,12 @@ def test_traffic_and_intensity():
     assert (root["read_bytes"], root["written_bytes"]) == (4 * (16 + 32 + 4), 4 * 8)
     assert math.isclose(root["arithmetic_intensity"], (2 * 64 + 8) / 240)
     assert count(nn.Embedding(1000, 8), torch.arange(3)).data.root["read_bytes"] == 3 * 8 + 3 * 8 * 4
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs a CUDA build, though no GPU")
+def test_fake_cuda_tensors():
+    with FakeTensorMode(), torch.device("cuda"):
+        layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.LSTMCell(16, 8)
+        report = ModuleProfiler(strict=True).profile(nn.Sequential(*layers), torch.empty(2, 3, 4, 4))
+    assert (total(report, "macs"), report.latency) == (2 * (16 * 27 + 32 * 24), None)
+    assert "aten::_thnn_fused_lstm_cell" in set(report.operators().operator)

@@ -11,6 +11,7 @@ from moduleprofiler.document.numbers import Quantity, column_format, format_amou
 from moduleprofiler.document.table import Role
 
 from .models import Net, count, dense, llama, llama_config, mlp, ones, random_tree, timed_vision_report, total
+from .simulated import Host, Work
 
 
 @pytest.fixture(scope="module")
@@ -149,7 +150,7 @@ def test_a_crowded_table_keeps_what_costs():
         report = count(models.vgg16(), torch.zeros(1, 3, 224, 224))
     types = [kind for _, kind in shown(report)]
     assert (types.count("Linear"), "ReLU" in types) == (3, False)
-    assert "only zeros here are left out" in report.to_markdown()
+    assert "such as activations, are left out" in report.to_markdown()
 
 
 def test_a_layer_that_is_never_called_does_not_pass_for_free():
@@ -160,3 +161,12 @@ def test_a_layer_that_is_never_called_does_not_pass_for_free():
 def test_grouping_without_a_summable_column(resnet):
     frame = resnet.view(group_by="type", columns=["calls"]).to_dataframe()
     assert frame.set_index("type").calls["ReLU"] == 17
+
+
+def test_a_crowded_table_keeps_a_slow_module_that_has_no_macs():
+    host = Host()
+    layers = [*mlp(*range(4, 20)), Work(lambda: host.spend(5))]
+    report = ModuleProfiler(iterations=1, clock=host.clock()).profile(nn.Sequential(*layers), randn(4))
+    for columns in (None, ["time_ms"], ["calls"]):
+        types = [kind for _, kind in shown(report, columns=columns)]
+        assert (types.count("Linear"), "ReLU" in types, "Work" in types) == (15, False, columns != ["calls"])

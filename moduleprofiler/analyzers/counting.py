@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from ..capture import shape_only
+from ..capture import meta_device, shape_only
 from ..capture.failures import add_note, failing_module
 from ..capture.guard import Guard
 from ..capture.switches import unfused_transformers
@@ -101,7 +101,7 @@ class CountingPass:
                 if shapes_only:
                     context.enter_context(self._on_shapes_alone(workload))
                 if keep_literals:
-                    context.enter_context(shape_only.LiteralsKeepTheirValues())
+                    context.enter_context(meta_device.LiteralsKeepTheirValues())
                 if workload.backward:
                     context.enter_context(torch.autograd.set_multithreading_enabled(False))
                 with self.watching(self.tree.nodes):
@@ -124,14 +124,14 @@ class CountingPass:
     @contextlib.contextmanager
     def _on_shapes_alone(self, workload: Workload) -> Iterator[None]:
         executor = shape_only.ShapeOnlyExecutor()
-        self.watcher.execute, self.watcher.decompositions = executor, shape_only.DECOMPOSITIONS
+        self.watcher.execute, self.watcher.decompositions = executor, meta_device.DECOMPOSITIONS
         self.tracker.prepare_outermost = executor.prepare_inputs
         self.tracker.after_materialising.append(executor.replace_weights)
         for module in self.tree.modules:
             executor.replace_weights(module)
         if workload.optimizer is not None:
             executor.replace_optimized(workload.optimizer)
-        with shape_only.attention_as_on_a_real_device(), shape_only.keeping_classes_real(self.tree.classes):
+        with meta_device.attention_as_on_a_real_device(), meta_device.keeping_classes_real(self.tree.classes):
             yield
 
     def _train(self, workload: Workload) -> object:

@@ -26,12 +26,13 @@ def _processor() -> str:
     return platform.processor() or platform.machine()
 
 
+def _device_name(device: torch.device) -> str:
+    has_name = device.type in ("cuda", "xpu") and getattr(torch, device.type).is_available()
+    return str(getattr(torch, device.type).get_device_name(device)) if has_name else device.type.upper()
+
+
 def _hardware(devices: list[torch.device]) -> str:
-    names = Counter(
-        getattr(torch, device.type).get_device_name(device) if device.type in ("cuda", "xpu") else device.type.upper()
-        for device in devices
-        if device.type not in ("cpu", "meta")
-    )
+    names = Counter(_device_name(device) for device in devices if device.type not in ("cpu", "meta"))
     return ", ".join(name if count == 1 else f"{count} × {name}" for name, count in names.items()) or _processor()
 
 

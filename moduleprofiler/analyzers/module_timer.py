@@ -193,18 +193,16 @@ class _SmallLayer(nn.Module):
         return nn.functional.linear(x, self.weight)
 
 
-def calibration_chain(length: int, link: Callable[[], nn.Module] = _SmallLayer) -> tuple[ModuleTree, Workload]:
-    chain = nn.Sequential(*(link() for _ in range(length)))
+def calibration_chain(modules: int, link: Callable[[], nn.Module] = _SmallLayer) -> tuple[ModuleTree, Workload]:
+    """About as long as the model, since hooks cost more once they outgrow the processor's cache."""
+    chain = nn.Sequential(*(link() for _ in range(min(max(modules, 30), 400))))
     source = torch.zeros(1, 8, dtype=torch.float32, device="cpu")
     return ModuleTree(chain), Workload(chain, functools.partial(chain, source), [])
 
 
 def measure_mark_cost(clock: Clock, hooks: int) -> float:
-    """What a hook adds to each of the two stretches that it starts.
-
-    It is measured on a chain about as long as the model, since hooks cost more once they outgrow the processor's cache.
-    """
-    tree, workload = calibration_chain(min(max(hooks, 30), 400))
+    """What a hook adds to each of the two stretches that it starts."""
+    tree, workload = calibration_chain(hooks)
     timer = ModuleTimer(len(tree), tree.nodes, clock)
     extra = []
     for _ in range(9):

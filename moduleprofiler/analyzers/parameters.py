@@ -41,7 +41,7 @@ def _packed_objects(state: Any) -> Iterator[Any]:
 
 def _unpacked(packed: Any, is_half: bool) -> Iterator[Holding]:
     """The logical weights inside a quantised layer, which `parameters()` does not list."""
-    if not packed._has_method("__getstate__"):
+    if not torch_private.has_method(packed, "__getstate__"):
         return
     state = packed.__getstate__()
     # A recurrent layer's state holds two packed linear layers, and copies of their biases.

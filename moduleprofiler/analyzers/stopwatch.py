@@ -94,7 +94,7 @@ class Stopwatch:
 def _excess_per_link(clock: Clock, chain: tuple[ModuleTree, Workload]) -> float:
     tree, workload = chain
     excess = []
-    for _ in range(5):
+    for _ in range(3):
         bare = min(time_bare(workload, clock) for _ in range(2))
         stopwatch = Stopwatch(tree, Rules(None), clock)
         with stopwatch.counting.watching(tree.nodes):
@@ -103,9 +103,9 @@ def _excess_per_link(clock: Clock, chain: tuple[ModuleTree, Workload]) -> float:
     return statistics.median(excess) / len(tree)
 
 
-def measure_remaining_costs(clock: Clock) -> tuple[float, float]:
+def measure_remaining_costs(clock: Clock, modules: int) -> tuple[float, float]:
     """Getting into a hook or a dispatch mode takes time before the clock can stop. Each starts two stretches."""
-    at_module = max(_excess_per_link(clock, calibration_chain(40, nn.Identity)), 0.0)
+    at_module = max(_excess_per_link(clock, calibration_chain(modules, nn.Identity)), 0.0)
     operators_per_link = 2  # a transpose and a product
-    at_operator = max(_excess_per_link(clock, calibration_chain(40)) - at_module, 0.0) / operators_per_link
+    at_operator = max(_excess_per_link(clock, calibration_chain(modules)) - at_module, 0.0) / operators_per_link
     return at_module / 2, at_operator / 2

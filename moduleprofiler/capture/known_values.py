@@ -52,7 +52,9 @@ class KnownValues:
         return _view_like(storage, tensor)
 
     def is_real(self, tensor: Tensor) -> bool:
-        return not tensor.is_meta and not (self._stale and tensor.untyped_storage() in self._stale)
+        return not tensor.is_meta and not (
+            self._stale and tensor.layout == torch.strided and tensor.untyped_storage() in self._stale
+        )
 
     def knows(self, tensor: Tensor) -> bool:
         if not tensor.is_meta:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..costs.call import Call
+from ..costs.call import Call, is_sparse
 from .operators import Operator
 from .tensors import ATOMS
 
@@ -120,6 +120,13 @@ def _batch_norm(call: Call) -> tuple[Tensor, ...]:
     return torch.empty_like(source), source.new_empty(size, dtype=dtype), source.new_empty(size, dtype=dtype)
 
 
+def _sparse_product(call: Call) -> Tensor:
+    # The sparse operand stays real, so its stored elements can be counted.
+    left, right = call.inputs[-2:]
+    return torch.empty(*left.shape[:-1], *right.shape[1:], dtype=right.dtype, device=_META)
+
+
+_SPARSE_PRODUCTS = ("aten::mm", "aten::mv", "aten::addmm", "aten::_sparse_addmm")
 _OWN_KERNELS: dict[str, Callable[[Call], Any]] = {
     "aten::_weight_norm_interface_backward": lambda call: tuple(map(torch.empty_like, call.args[1:3])),
     "aten::native_batch_norm": _batch_norm,
@@ -152,7 +159,9 @@ class MetaKernels:
         repeatable = not (operator.is_bookkeeping or resizes) and all(tensor.is_meta for tensor in call.inputs)
         if repeatable and (result := self.recall(operator, call)) is not None:
             return result
-        if operator.name in _OWN_KERNELS and not resizes:
+        if operator.name in _SPARSE_PRODUCTS and any(map(is_sparse, call.inputs)) and not resizes:
+            result = _sparse_product(call)
+        elif operator.name in _OWN_KERNELS and not resizes:
             result = _OWN_KERNELS[operator.name](call)
         else:
             result = operator.run(*call.args, **call.kwargs)

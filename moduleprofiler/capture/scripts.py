@@ -74,7 +74,7 @@ def _marked_graph(module: nn.Module, method: str, prefix: list[str]) -> Any:
 
 def script_forward(module: nn.Module, frames: Frames) -> Callable[..., Any] | None:
     """A `forward` that gives the same result, and reports each module call on the way."""
-    if not torch_private.has_script_forward(module):
+    if not torch_private.has_method(torch_private.script_handle(module), "forward"):
         return None
     _marker_library()
     function = torch_private.function_from_graph(_marked_graph(module, "forward", []))

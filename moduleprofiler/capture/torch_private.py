@@ -88,6 +88,11 @@ def decompose(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return func._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
 
+def is_fake(tensor: torch.Tensor) -> bool:
+    """A fake tensor names a device, and has no data there."""
+    return is_instance_of(tensor, "torch._subclasses.fake_tensor", "FakeTensor")
+
+
 def active_fake_mode() -> object:
     return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE)
 
@@ -182,8 +187,8 @@ def script_schema(module: Any) -> Any:
     return module._c._get_method("forward").schema
 
 
-def has_script_forward(module: Any) -> bool:
-    return bool(module._c._has_method("forward"))
+def has_method(handle: Any, name: str) -> bool:
+    return bool(handle._has_method(name))
 
 
 def function_from_graph(graph: Any) -> Any:

@@ -79,7 +79,7 @@ def stored(tensor: torch.Tensor) -> int:
     """Elements that take part in arithmetic: of a sparse tensor, only the stored ones."""
     if tensor.layout not in _SPARSE:
         return tensor.numel()
-    return (tensor._values() if tensor.is_sparse else tensor.values()).numel()
+    return (tensor.coalesce() if tensor.is_sparse else tensor).values().numel()
 
 
 def vectors(tensor: torch.Tensor) -> int:

@@ -8,7 +8,7 @@ from ..document.numbers import Quantity, format_amount
 from ..document.table import Table
 from ..errors import ComparisonWarning
 from .columns import OWN, by_name, text
-from .comparison import caveats, check_reports, mismatches, shared_notes
+from .comparability import caveats, check_reports, mismatches, shared_notes
 from .data import ProfileData, Record
 from .record_rows import records_table
 from .report import Report

@@ -16,6 +16,8 @@ from .selection import PAGE_ROWS, Entry, by_type, matching_rows, nest_rows, to_d
 
 # A default table with more rows than this leaves out activations, dropout and the like.
 _CROWDED = 20
+# The share of the time that earns a module a row, even if it costs nothing else.
+_BRIEF = 0.03
 _PARAMETER_COLUMNS = ("params", "trainable_params", "param_bytes")
 _OWN_FACTS = ("module", "calls", "time_iqr_ms", "total_time_iqr_ms", "flops_per_second", "arithmetic_intensity")
 
@@ -108,7 +110,12 @@ class ModuleRows:
             label = f"{parent_label}.{label}"
         if entry.parts is None:
             row = self._row(entry.block, Role.ITEM, indent, label)
-            if self._minor is not None and self._hides_light_leaves and self._is_light(row.values) and not row.texts:
+            if (
+                self._minor is not None
+                and self._hides_light_leaves
+                and self._is_light(entry.block, row.values)
+                and not row.texts
+            ):
                 self._minor += self.outline.descendants(entry.block.members)
             else:
                 yield row
@@ -148,8 +155,16 @@ class ModuleRows:
             block is not None and bool(self.values.amount(block, "params")) and not self.values.amount(block, "calls")
         )
 
-    def _is_light(self, values: Mapping[str, Any]) -> bool:
-        return not self.values.has_cost({key: value for key, value in values.items() if "time" not in key})
+    def _is_light(self, block: Block, values: Mapping[str, Any]) -> bool:
+        """It has no parameters or MACs, nothing else on display but time, and little of that."""
+        if self.values.amount(block, "params") or self.values.amount(block, "macs"):
+            return False
+        for key, value in values.items():
+            if value and (own := own_name(key)):
+                is_brief = "time" in own and self.values.amount(block, own) < _BRIEF * self.outline.sums(own)[0]
+                if not is_brief:
+                    return False
+        return True
 
     def _shared(self, block: Block) -> int:
         """Parameters that the block uses, and that an earlier row has counted."""
@@ -162,7 +177,7 @@ class ModuleRows:
         values = self.values.of(block)
         if not self.values.has_cost(values):
             return []
-        if self._minor is not None and self._is_light(values):
+        if self._minor is not None and self._is_light(block, values):
             self._minor += members
             return []
         calls = self.values.of(of).get("calls")
@@ -214,7 +229,7 @@ class ModuleRows:
             notes.append("(rest): outside the rows shown." if self._options.filters else "(own): outside the children.")
         has_other = any(row.role is Role.OTHER for row in rows)
         if self._minor and self._hides_light_leaves:
-            notes.append("Modules with only zeros here are " + ("in Other." if has_other else "left out."))
+            notes.append("Light modules, such as activations, are " + ("in Other." if has_other else "left out."))
         elif self._minor and not self._cut:
             notes.append("Other: time in parent modules.")
         if unused := [row.label or "" for row in rows if self._is_never_called(row)]:
