@@ -31,9 +31,9 @@ def picture_of_table(view, folder):
 def picture_of_page(view):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page = browser.new_page(viewport={"width": 1240, "height": 1130})
+        page = browser.new_page(viewport={"width": 1240, "height": 800})
         page.set_content(view.to_html())
-        page.screenshot(path=IMAGES / "html.png")
+        page.screenshot(path=IMAGES / "html.png", full_page=True)
 
 
 def main():

@@ -95,6 +95,8 @@ def test_a_fused_layer_is_timed_fused():
     assert {row["time_ms"] for name, row in rows(report).items() if name.startswith("0.")} == {None}
     assert "aten::_transformer_encoder_layer_fwd" in set(report.kernels().operator)
     assert any("timed as a whole" in note and note.endswith(": 0.") for note in report.notes)
+    alone = ModuleProfiler(iterations=1).profile(model[0], randn(2, 5, 16))
+    assert any(note.endswith(": the model.") for note in alone.notes)
 
 
 @pytest.mark.parametrize("form", ["wrapper", "child", "in place", "function"])

@@ -170,3 +170,15 @@ def test_a_crowded_table_keeps_a_slow_module_that_has_no_macs():
     for columns in (None, ["time_ms"], ["calls"]):
         types = [kind for _, kind in shown(report, columns=columns)]
         assert (types.count("Linear"), "ReLU" in types, "Work" in types) == (15, False, columns != ["calls"])
+
+
+def test_one_misspelt_name_among_several_is_refused(resnet):
+    with pytest.raises(OptionError, match=r"layr2.*layer2"):
+        resnet.view(names=["layer1", "layr2"]).to_markdown()
+    assert len(resnet.view(types=["Linear", "LSTM"]).to_dataframe()) == 1
+
+
+def test_a_block_that_wraps_a_container_keeps_its_own_type():
+    with torch.device("meta"):
+        report = count(models.mobilenet_v3_large(), torch.zeros(1, 3, 224, 224))
+    assert {("2", "InvertedResidual"), ("13", "InvertedResidual")} <= set(shown(report))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..capture import torch_private
+from ..capture.tree import Node
 from ..errors import UncountedError, UncountedWarning
 from ..report.columns import ROOT
 from ..report.data import ProfileData, Record
@@ -25,6 +26,10 @@ def _listed(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def _in_prose(node: Node) -> str:
+    return node.name if node.parent else "the model"
+
+
 def check_counted(uncounted: list[Uncounted], *, strict: bool, stacklevel: int) -> None:
     if not uncounted:
         return
@@ -39,16 +44,15 @@ def check_counted(uncounted: list[Uncounted], *, strict: bool, stacklevel: int) 
 
 def _count_notes(counting: CountingPass) -> list[Note]:
     nodes = counting.tree.nodes
+    lazy = [node for node in nodes if node.module is not None and torch_private.is_lazy(node.module)]
     remarks = {
-        "Lazy modules that never ran have no parameters yet": [
-            node.name for node in nodes if node.module is not None and torch_private.is_lazy(node.module)
-        ],
-        "The constants of a frozen graph count as its parameters": [
-            n.name for n in nodes if is_frozen_script(n.module)
-        ],
-        "The work of a scripted module's children is shown as its own": [node.name for node in counting.tracker.opaque],
+        "Lazy modules that never ran have no parameters yet": lazy,
+        "The constants of a frozen graph count as its parameters": [n for n in nodes if is_frozen_script(n.module)],
+        "The work of a scripted module's children is shown as its own": counting.tracker.opaque,
     }
-    notes = [Note("counts", f"{text}: {_listed(names)}.") for text, names in remarks.items() if names]
+    notes = [
+        Note("counts", f"{text}: {_listed([*map(_in_prose, found)])}.") for text, found in remarks.items() if found
+    ]
     if not any(counting.shapes.calls):
         notes.append(Note("counts", "No module of the model was called."))
     return notes
@@ -58,7 +62,7 @@ def _time_notes(counting: CountingPass, timings: Timings) -> list[Note]:
     notes = []
     measured = timings.measured_rows(counting.tree)
     whole = {
-        next(above for above in node.ancestors() if measured[above.index]).name: None
+        _in_prose(next(above for above in node.ancestors() if measured[above.index])): None
         for node in counting.tree.nodes
         if counting.shapes.calls[node.index] and not measured[node.index]
     }

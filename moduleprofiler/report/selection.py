@@ -89,7 +89,13 @@ def to_fit(outline: Outline, values: BlockValues, count_rows: Callable[[Entry], 
         if try_opening(level, _COMFORTABLE_ROWS // 2) or try_opening(large, _COMFORTABLE_ROWS):
             continue
         if not any(try_opening([entry], PAGE_ROWS) for entry in closed if is_dominant(entry)):
-            return root
+            break
+    # A block that only wraps a closed container says more under its own name and type.
+    for entry in reversed([*wrapper.walk()][1:]):
+        only = entry.parts[0] if entry.parts and len(entry.parts) == 1 else None
+        if only and only.parts is None and outline.has_parts(only.block) and not is_repeated(only):
+            entry.parts = None
+    return root
 
 
 def matching_rows(outline: Outline, options: ViewOptions) -> list[int]:
@@ -105,10 +111,12 @@ def matching_rows(outline: Outline, options: ViewOptions) -> list[int]:
             continue
         texts = {row[column]: None for row in modules}
         matches = {p: [text for text in texts if text == p or fnmatch.fnmatchcase(text, p)] for p in patterns}
-        if not any(matches.values()):
-            if not patterns:
-                raise OptionError(f"The list of {column} patterns is empty.")
-            raise unknown_choice(column, patterns[0], texts)
+        if not patterns:
+            raise OptionError(f"The list of {column} patterns is empty.")
+        unmatched = [pattern for pattern, found in matches.items() if not found]
+        # One list of types may serve several models, but a name that matches nothing is a slip.
+        if unmatched and (column == "module" or len(unmatched) == len(matches)):
+            raise unknown_choice(column, unmatched[0], texts)
         matched = {text for found in matches.values() for text in found}
         chosen = [index for index in chosen if modules[index][column] in matched]
     return [index for index in chosen if options.depth is None or modules[index]["depth"] <= options.depth]
