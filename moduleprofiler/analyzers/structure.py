@@ -1,5 +1,6 @@
 """Names, types and short descriptions."""
 
+import re
 from typing import Any
 
 import torch
@@ -66,7 +67,7 @@ def _fallback(module: Any, scripted: bool) -> list[str]:
     return (
         []
         if scripted or type(module).extra_repr is nn.Module.extra_repr or torch_private.children_of(module)
-        else [module.extra_repr().replace("inplace=True", "")]
+        else [re.sub(r"inplace=(True|False)", "", module.extra_repr())]
     )
 
 
