@@ -64,11 +64,13 @@ def _kernel_pass(
     workload: Workload, guard: Guard, counting: CountingPass, timings: Timings | None, devices: list[torch.device]
 ) -> KernelEvents:
     guard.reset()
-    if timings is None:  # Compiling and first-call costs stay out of the capture.
-        workload.run()
+    if timings is not None:
+        nodes = timings.timed
+    else:
+        workload.run()  # Compiling and first-call costs stay out of the capture.
         guard.reset()
-    nodes = timings.timed if timings else hookable_nodes(counting.tree, counting.shapes.calls, workload)
-    guard.reset()
+        nodes = hookable_nodes(counting.tree, counting.shapes.calls, workload)
+        guard.reset()
     with capturing_kernels(nodes, devices) as kernels:
         workload.run()
     return kernels

@@ -4,6 +4,8 @@ import shutil
 import pytest
 import torch
 
+from .models import timed_vision_report
+
 
 def pytest_collection_modifyitems(items):
     if not torch.cuda.is_available():
@@ -24,3 +26,8 @@ def program(*names):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def resnet():
+    return timed_vision_report("resnet18")

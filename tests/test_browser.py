@@ -9,7 +9,7 @@ from torch import nn, randn
 from moduleprofiler import compare
 
 from .conftest import program
-from .models import count, dense, mlp, timed_vision_report
+from .models import count, dense, mlp
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -43,11 +43,6 @@ def visit(browser, tmp_path):
     for page in pages:
         page.close()
     assert problems == []
-
-
-@pytest.fixture(scope="module")
-def resnet():
-    return timed_vision_report("resnet18")
 
 
 def visible(scope):

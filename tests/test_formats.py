@@ -22,13 +22,8 @@ from moduleprofiler import Exporter, OptionError, compare, register_exporter
 from moduleprofiler.document.text import printable
 from moduleprofiler.exporters import registry
 
-from .models import count, dense, timed_vision_report
+from .models import count, dense
 from .tex import compile_in_paper
-
-
-@pytest.fixture(scope="module")
-def resnet():
-    return timed_vision_report("resnet18")
 
 
 def markdown_page(text):

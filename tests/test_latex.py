@@ -56,11 +56,6 @@ def test_other_classifiers_fit_a_column(name, tmp_path):
     assert "Total" in assert_one_column_table(count(model, torch.zeros(1, 3, 224, 224)), tmp_path)
 
 
-@pytest.fixture(scope="module")
-def resnet():
-    return timed_vision_report("resnet18")
-
-
 def test_wide_long_and_huge_selections(resnet, tmp_path):
     wide = resnet.to_latex(columns=["type", "description", "input_shapes", "output_shapes", "params", "macs", "flops"])
     assert r"\begin{table*}" in wide

@@ -14,11 +14,6 @@ from .models import Net, count, dense, llama, llama_config, mlp, ones, random_tr
 from .simulated import Host, Work
 
 
-@pytest.fixture(scope="module")
-def resnet():
-    return timed_vision_report("resnet18")
-
-
 def shown(report, **options):
     table = report.document(**options).table
     return [(row.label, row.values.get("type")) for row in table.rows if row.role is not Role.OWN]

@@ -8,6 +8,7 @@ import torch
 
 from ..capture import torch_private
 from ..capture.tree import Node
+from ..document.text import listed
 from ..errors import UncountedError, UncountedWarning
 from ..report.columns import ROOT
 from ..report.data import ProfileData, Record
@@ -22,10 +23,6 @@ from .structure import structure_columns
 from .timing import Timings
 
 
-def _listed(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
 def _in_prose(node: Node) -> str:
     return node.name if node.parent else "the model"
 
@@ -34,7 +31,7 @@ def check_counted(uncounted: list[Uncounted], *, strict: bool, stacklevel: int) 
     if not uncounted:
         return
     places = {entry.operator: entry.module for entry in reversed(uncounted)}
-    operators = _listed([f"{operator} (in {module!r})" for operator, module in reversed(places.items())], 5)
+    operators = listed([f"{operator} (in {module!r})" for operator, module in reversed(places.items())], 5)
     cure = "Give a formula with ModuleProfiler(rules={...})."
     if strict:
         raise UncountedError(f"There is no formula for {operators}. {cure}")
@@ -50,9 +47,7 @@ def _count_notes(counting: CountingPass) -> list[Note]:
         "The constants of a frozen graph count as its parameters": [n for n in nodes if is_frozen_script(n.module)],
         "The work of a scripted module's children is shown as its own": counting.tracker.opaque,
     }
-    notes = [
-        Note("counts", f"{text}: {_listed([*map(_in_prose, found)])}.") for text, found in remarks.items() if found
-    ]
+    notes = [Note("counts", f"{text}: {listed([*map(_in_prose, found)])}.") for text, found in remarks.items() if found]
     if not any(counting.shapes.calls):
         notes.append(Note("counts", "No module of the model was called."))
     return notes
@@ -68,7 +63,7 @@ def _time_notes(counting: CountingPass, timings: Timings) -> list[Note]:
     }
     if whole:
         text = (
-            f"Fused, compiled or scripted, and so timed as a whole, with no time for the children: {_listed([*whole])}."
+            f"Fused, compiled or scripted, and so timed as a whole, with no time for the children: {listed([*whole])}."
         )
         notes.append(Note("time", text))
     if timings.latency is not None and timings.latency.is_noisy:

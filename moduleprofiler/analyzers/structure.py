@@ -33,7 +33,7 @@ def _parts(module: Any) -> list[str]:
     names = dict(torch_private.script_attributes(module)).keys() | vars(module) if scripted else vars(module).keys()
 
     def has(*wanted: str) -> bool:
-        return wanted[0] in names and wanted[-1] in names
+        return all(name in names for name in wanted)
 
     if "kernel_size" in names and "stride" in names:
         kernel = _sizes(module.kernel_size)

@@ -1,6 +1,7 @@
 """Makes any string safe to show on one line."""
 
 import re
+from collections.abc import Sequence
 
 # Controls, lone surrogates, non-characters, and the marks that reorder the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -17,3 +18,7 @@ def shortened(text: str, most: int) -> str:
         return text
     start = (most - 1) // 2
     return f"{text[:start]}…{text[len(text) - (most - 1 - start) :]}"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -10,7 +10,7 @@ from ..document.document import Document
 from ..document.table import Field, Role, Row
 from ..errors import OptionError
 from .base import Exporter
-from .latex_layout import COLUMN_WIDTH, FULL_WIDTH, Layout, indent_of, lay_out, paginate
+from .latex_layout import COLUMN_WIDTH, FULL_WIDTH, ONE_COLUMN_WIDTH, Layout, indent_of, lay_out, paginate
 from .latex_text import escape, escape_paragraph
 
 _NARROWEST_NOTES = 200.0
@@ -48,7 +48,7 @@ class LatexExporter(Exporter):
             raise OptionError(f"width is the column's width in points, at least 100, not {width!r}.")
         self._longtable, self._siunitx, self._tabular_only = longtable, siunitx, tabular_only
         self._standalone, self._raw_caption, self._wide = standalone, raw_caption, wide
-        self._width = width or (FULL_WIDTH if standalone else 345.0 if longtable else COLUMN_WIDTH)
+        self._width = width or (FULL_WIDTH if standalone else ONE_COLUMN_WIDTH if longtable else COLUMN_WIDTH)
 
     def render(self, document: Document) -> str:
         if document.label is not None and not re.fullmatch(r"[A-Za-z0-9:._/+ -]+", document.label):
@@ -155,12 +155,11 @@ class LatexExporter(Exporter):
                 heading = _text_cell(layout.lines(row)[0], layout.width - indent_of(row) - 1)
                 yield _spanning(layout, rf"{indent}\textit{{{heading}}}", overlap=self._longtable)
                 continue
-            room = [layout.widths[0] - indent_of(row), *layout.widths[1:]]
             cells = [
                 self._number(layout, field, lines[0], field.key in row.best)
                 if field.format
                 else _text_cell(lines, most)
-                for field, lines, most in zip(layout.table.fields, layout.lines(row), room, strict=True)
+                for field, lines, most in zip(layout.table.fields, layout.lines(row), layout.room_in(row), strict=True)
             ]
             yield indent + " & ".join(cells) + r" \\"
 

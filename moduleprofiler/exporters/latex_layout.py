@@ -10,7 +10,7 @@ from .latex_text import BOLD_WIDTH, width_of, wrapped
 # In points, for \documentclass[twocolumn]{article} at \footnotesize.
 COLUMN_WIDTH, FULL_WIDTH, PAGE_HEIGHT, LINE_HEIGHT, INDENT = 229.5, 469.0, 550.0, 9.5, 6.0
 # The text width of a one-column article, where a table* has no more room than that.
-_ONE_COLUMN_WIDTH = 345.0
+ONE_COLUMN_WIDTH = 345.0
 _SAFETY = 1.5
 _TIGHTEST, _TIGHT, _LOOSEST = 2.0, 2.5, 6.0
 _NARROWEST_TEXT = 45.0
@@ -41,23 +41,21 @@ class Layout:
     def width(self) -> float:
         return self.width_at(self.padding)
 
+    def room_in(self, row: Row) -> list[float]:
+        return [self.widths[0] - indent_of(row), *self.widths[1:]]
+
     def lines(self, row: Row) -> list[list[str]]:
         """The lines of each cell. A group's heading is one cell that spans the table."""
         if row.role is Role.GROUP:
             text = f"{row.label} ({row.qualifier})" if row.qualifier else str(row.label)
             # Italics are a little wider.
             return [wrapped(text, (self.width - indent_of(row)) / 1.1)]
-        room = [self.widths[0] - indent_of(row), *self.widths[1:]]
-        cells = zip(self.table.fields, self.table.flat_texts(row), room, strict=True)
+        cells = zip(self.table.fields, self.table.flat_texts(row), self.room_in(row), strict=True)
         return [[text] if field.format else wrapped(text, most + 0.01) for field, text, most in cells]
 
     def height_of(self, row: Row) -> float:
-        return LINE_HEIGHT * max(map(len, self.lines(row))) + (
-            1 if row.role is not Role.TOTAL and self.wraps(row) else 0
-        )
-
-    def wraps(self, row: Row) -> bool:
-        return any(len(lines) > 1 for lines in self.lines(row))
+        lines = max(map(len, self.lines(row)))
+        return LINE_HEIGHT * lines + (1 if row.role is not Role.TOTAL and lines > 1 else 0)
 
 
 def indent_of(row: Row) -> float:
@@ -130,6 +128,7 @@ def _fit(table: Table, limit: float, least_share: float) -> Layout | None:
 
 def _in_parts(table: Table, limit: float) -> list[Layout]:
     """Too many columns for any page: several tables, each with the first column."""
+    table = replace(table, fields=[replace(field, optional=False) for field in table.fields])
     first, *rest = table.fields
     parts: list[Layout] = []
     while rest:
@@ -153,14 +152,10 @@ def lay_out(table: Table, column_width: float, wide: bool | None) -> list[Layout
     if not wide and (layout := _fit(table, column_width, least_share)):
         return [layout]
     if wide is False:
-        return _in_parts(replace(table, fields=[replace(f, optional=False) for f in table.fields]), column_width)
-    modest = next((layout for layout in _layouts(table, _ONE_COLUMN_WIDTH) if layout.fits()), None)
+        return _in_parts(table, column_width)
+    modest = next((layout for layout in _layouts(table, ONE_COLUMN_WIDTH) if layout.fits()), None)
     layout = modest or _fit(table, max(FULL_WIDTH, column_width), 0)
-    return (
-        [layout]
-        if layout
-        else _in_parts(replace(table, fields=[replace(f, optional=False) for f in table.fields]), FULL_WIDTH)
-    )
+    return [layout] if layout else _in_parts(table, FULL_WIDTH)
 
 
 def paginate(layout: Layout, caption: str, notes: str, notes_width: float) -> list[list[Row]]:

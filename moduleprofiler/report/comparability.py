@@ -1,8 +1,9 @@
 """Whether reports can be compared, and what a document must say of their conditions."""
 
+import warnings
 from collections.abc import Callable, Mapping
 
-from ..errors import InputError
+from ..errors import ComparisonWarning, InputError
 from . import context
 from .data import ProfileData
 from .report import Report
@@ -17,15 +18,10 @@ def check_reports(reports: Mapping[str, object]) -> None:
 def mismatches(reports: Mapping[str, ProfileData]) -> list[str]:
     """Why these reports may not be comparable."""
     found = []
-    if (
-        len(
-            {
-                str([[t["shape"] for t in a["tensors"]] for a in data.inputs if a["tensors"]])
-                for data in reports.values()
-            }
-        )
-        > 1
-    ):
+    shapes = {
+        str([[t["shape"] for t in a["tensors"]] for a in data.inputs if a["tensors"]]) for data in reports.values()
+    }
+    if len(shapes) > 1:
         found.append("Inputs differ: " + "; ".join(f"{n}: {context.input_text(d)}" for n, d in reports.items()) + ".")
     machines = {name: context.hardware_text(data) for name, data in reports.items() if data.latency is not None}
     if len(set(machines.values())) > 1:
@@ -33,6 +29,12 @@ def mismatches(reports: Mapping[str, ProfileData]) -> list[str]:
     if len({data.environment["mode"] for data in reports.values()}) > 1:
         found.append("Modes differ: some were profiled in train mode and some in eval mode.")
     return found
+
+
+def warn_of_mismatches(reports: Mapping[str, Report]) -> None:
+    """The warnings point at the line that called `compare` or `diff`."""
+    for problem in mismatches({name: report.data for name, report in reports.items()}):
+        warnings.warn(problem, ComparisonWarning, stacklevel=3)
 
 
 def shared_notes(reports: Mapping[str, ProfileData], *, timed: bool) -> list[str]:

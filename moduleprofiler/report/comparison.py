@@ -3,7 +3,6 @@
 import math
 import numbers
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from ..document.charts import Axis, BarChart, Chart, PointChart
 from ..document.numbers import Quantity
 from ..document.table import BOLD_IS_BEST, Row, Table
-from ..errors import ComparisonWarning, InputError, OptionError, unknown_choice
+from ..errors import InputError, OptionError, unknown_choice
 from . import context
 from .columns import Column, by_name, count, duration, real, size, text
-from .comparability import caveats, check_reports, mismatches, shared_notes
+from .comparability import caveats, check_reports, shared_notes, warn_of_mismatches
 from .data import ProfileData, Record
 from .fields import make_table
 from .record_rows import pick_columns
@@ -228,6 +227,5 @@ def compare(
     named = {str(name): report for name, report in reports.items()}
     check_reports(named)
     comparison = Comparison(named, extra or {}, baseline if baseline is None else str(baseline), better or {})
-    for problem in mismatches({name: report.data for name, report in named.items()}):
-        warnings.warn(problem, ComparisonWarning, stacklevel=2)
+    warn_of_mismatches(named)
     return comparison

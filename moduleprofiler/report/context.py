@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from ..document.document import Figure
 from ..document.numbers import Quantity, format_amount
+from ..document.text import listed
 from .data import ProfileData, Record
 from .shapes import format_shape
 
@@ -54,9 +55,8 @@ def uncounted_text(data: ProfileData) -> str | None:
     calls: Counter[str] = Counter()
     for entry in data.uncounted:
         calls[entry.operator] += entry.calls
-    listed = [f"{name} ({count} call{'s' * (count != 1)})" for name, count in calls.most_common(8)]
-    more = f" and {len(calls) - len(listed)} more" if len(calls) > len(listed) else ""
-    return f"Counts are a lower bound. Uncounted: {', '.join(listed)}{more}." if calls else None
+    operators = [f"{name} ({count} call{'s' * (count != 1)})" for name, count in calls.most_common()]
+    return f"Counts are a lower bound. Uncounted: {listed(operators, 8)}." if calls else None
 
 
 def _time_text(data: ProfileData) -> str:

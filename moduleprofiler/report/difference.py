@@ -1,14 +1,12 @@
 """What changed between two reports, module by module."""
 
-import warnings
 from dataclasses import replace
 
 from ..document.charts import Axis, BarChart, Chart
 from ..document.numbers import Quantity, format_amount
 from ..document.table import Table
-from ..errors import ComparisonWarning
 from .columns import OWN, by_name, text
-from .comparability import caveats, check_reports, mismatches, shared_notes
+from .comparability import caveats, check_reports, shared_notes, warn_of_mismatches
 from .data import ProfileData, Record
 from .record_rows import records_table
 from .report import Report
@@ -148,7 +146,7 @@ class Diff(ResultTable):
 
 def diff(before: Report, after: Report) -> Diff:
     """What a change did to each module. Modules are matched by name."""
-    check_reports({"before": before, "after": after})
-    for problem in mismatches({"before": before.data, "after": after.data}):
-        warnings.warn(problem, ComparisonWarning, stacklevel=2)
+    reports = {"before": before, "after": after}
+    check_reports(reports)
+    warn_of_mismatches(reports)
     return Diff(before, after)

@@ -213,8 +213,7 @@ class ModuleRows:
     def _other(self, left_out: list[Row], outside: list[int]) -> list[Row]:
         members = list(outside)
         for row in left_out:
-            block = self.blocks[id(row)][1]
-            members += block.members if block.cover is Cover.OWN else self.outline.descendants(block.members)
+            members += self.outline.covered(self.blocks[id(row)][1])
         values = self.values.of(Block("Other", "Other", members, cover=Cover.OWN))
         if not self.values.has_cost(values):
             return []

@@ -56,8 +56,7 @@ def _with_operators(data: ProfileData, builder: ModuleRows, rows: list[Row], nes
         yield row
         if row.role not in (Role.ITEM, Role.OWN):
             continue
-        block = builder.blocks[id(row)][1]
-        members = block.members if block.cover is Cover.OWN else builder.outline.descendants(block.members)
+        members = builder.outline.covered(builder.blocks[id(row)][1])
         records = [record for member in members for record in by_module.get(data.modules[member]["module"], ())]
         grouped, columns = group_records(records, source.columns, ["operator"])
         for record in sort_records(grouped, columns, source.main, None):

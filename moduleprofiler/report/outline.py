@@ -50,7 +50,7 @@ class Outline:
             self.children[parent].append(index)
         self.keys = [row["module"].removeprefix(f"{row['parent']}.") for row in modules]
         self._sums: dict[str, list[Any]] = {}
-        self._calls = subtree_sums([row["calls"] for row in modules], self.parents)
+        self._calls = self.sums("calls")
         self._sizes = subtree_sums([1] * len(modules), self.parents)
         self._structures = self._number_structures()
         self.root = Block(modules[0]["module"], "", [0])
@@ -76,6 +76,10 @@ class Outline:
     def descendants(self, tops: Sequence[int]) -> list[int]:
         """These rows, and all under them."""
         return [index for top in tops for index in range(top, top + self._sizes[top])]
+
+    def covered(self, block: Block) -> Sequence[int]:
+        """The rows whose own work a block holds."""
+        return block.members if block.cover is Cover.OWN else self.descendants(block.members)
 
     def is_idle(self, index: int) -> bool:
         """It never ran and has no parameters, and the same holds for all inside it."""

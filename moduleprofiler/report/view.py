@@ -15,7 +15,7 @@ from .exportable import Exportable
 from .fields import chosen_records, data_table
 from .frames import to_frame
 from .module_tables import column_names, explorer_of, module_table
-from .operator_tables import chosen_listing, listing, listing_table, shown_columns
+from .operator_tables import Listing, chosen_listing, listing, listing_table, shown_columns
 from .options import ViewOptions
 from .outline import Outline
 from .saving import plain_records, to_plain
@@ -77,7 +77,7 @@ class View(Exportable):
 
         chosen = self._options.updated(options)
         kind = chosen.table if kind == "modules" else kind
-        chart = plots.chart_of(self._data, chosen, kind, by)
+        chart = plots.chart_of(self._data, self._outline, chosen, kind, by)
         return draw(replace(chart, title=chosen.caption or f"{chosen.title or self._data.name}: {chart.title}"))
 
     def _plain(self) -> dict[str, Any]:
@@ -96,17 +96,17 @@ class View(Exportable):
         is_tree = self._options.table == "modules"
         return explorer_of(self._data, self._outline, self._options, self._table) if is_tree else None
 
+    def _other_listings(self) -> dict[str, Listing]:
+        names = ("operators", *(["kernels"] if self._data.kernels else []), "collectives")
+        listings = {name: listing(self._data, name) for name in names if name != self._options.table}
+        return {name: whole for name, whole in listings.items() if whole.records or name == "operators"}
+
     def _appendices(self) -> list[Table]:
-        tables = []
-        for name in ("operators", *(["kernels"] if self._data.kernels else []), "collectives"):
-            whole = listing(self._data, name)
-            if name != self._options.table and (whole.records or name == "operators"):
-                tables.append(data_table(name.capitalize(), whole.columns.values(), whole.records))
-        return tables
+        listings = self._other_listings().items()
+        return [data_table(name.capitalize(), whole.columns.values(), whole.records) for name, whole in listings]
 
     def _summaries(self) -> list[Table]:
-        shown = [table.title.lower() for table in self._appendices()]
-        options = (ViewOptions(table=name, group_by=("operator",), top=15) for name in shown)
+        options = (ViewOptions(table=name, group_by=("operator",), top=15) for name in self._other_listings())
         return [replace(View(self._data, chosen)._table, notes=[]) for chosen in options]
 
     def document(self, **options: Any) -> Document:
@@ -131,9 +131,13 @@ class View(Exportable):
             appendices=view._appendices,
             summaries=view._summaries,
             charts=lambda: (
-                plots.overview_charts(data, chosen)
+                plots.overview_charts(data, view._outline, chosen)
                 if chosen.table == "modules"
-                else [plots.chart_of(data, chosen, "kernels" if chosen.table == "kernels" else "operators", None)]
+                else [
+                    plots.chart_of(
+                        data, view._outline, chosen, "kernels" if chosen.table == "kernels" else "operators", None
+                    )
+                ]
             ),
         )
 
