@@ -25,27 +25,27 @@ if TYPE_CHECKING:
     from .exporters.base import Exporter
     from .exporters.registry import register_exporter
     from .profiler import ModuleProfiler
-    from .ranks import gather
-    from .report.comparison import Comparison, compare
-    from .report.difference import Diff, diff
+    from .report.comparing.comparison import Comparison, compare
+    from .report.comparing.difference import Diff, diff
+    from .report.comparing.sweep import Sweep
     from .report.report import Report, load
-    from .report.sweep import Sweep
     from .report.view import View
+    from .runs.ranks import gather
 
 # Imported on first use, so that loading a report or printing the help does not import torch.
 _HOMES = {
-    "Comparison": "report.comparison",
+    "Comparison": "report.comparing.comparison",
     "Cost": "costs.cost",
-    "Diff": "report.difference",
+    "Diff": "report.comparing.difference",
     "Document": "document.document",
     "Exporter": "exporters.base",
     "ModuleProfiler": "profiler",
     "Report": "report.report",
-    "Sweep": "report.sweep",
+    "Sweep": "report.comparing.sweep",
     "View": "report.view",
-    "compare": "report.comparison",
-    "diff": "report.difference",
-    "gather": "ranks",
+    "compare": "report.comparing.comparison",
+    "diff": "report.comparing.difference",
+    "gather": "runs.ranks",
     "get_default_io_size_map": "classic.io_sizes",
     "get_default_ops_map": "classic.ops",
     "load": "report.report",

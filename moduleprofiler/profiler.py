@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import recording, sweeping
-from .analyzers.clocks import Clock
 from .analyzers.rules import Rules
-from .analyzers.timing import Schedule
+from .analyzers.timing.clocks import Clock
+from .analyzers.timing.repeats import Schedule
 from .capture.arguments import check_function, check_model, forward_workload
 from .capture.workload import call_workload
 from .classic.interface import ClassicInterface
 from .errors import InputError
-from .passes import run_passes
+from .report.comparing.sweep import Sweep
 from .report.report import Report
-from .report.sweep import Sweep
-from .settings import NAMES, Settings
+from .runs import recording, sweeping
+from .runs.passes import run_passes
+from .runs.settings import NAMES, Settings
 
 
 class ModuleProfiler(ClassicInterface):

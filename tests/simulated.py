@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from moduleprofiler.analyzers.clocks import EventClock, HostClock
+from moduleprofiler.analyzers.timing.clocks import EventClock, HostClock
 
 
 class Host:

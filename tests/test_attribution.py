@@ -11,7 +11,7 @@ from torch.nn.utils import parametrize
 from torch.utils.checkpoint import checkpoint
 
 from moduleprofiler import Cost, MissingValueError, ModuleProfiler, OptionError, UncountedError, UncountedWarning
-from moduleprofiler.report.columns import OWN
+from moduleprofiler.records.columns import OWN
 
 from .models import Net, cost_of, count, dense, dry, mlp, random_tree, rows, total
 

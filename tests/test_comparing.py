@@ -9,7 +9,7 @@ from torch import nn, randn
 from torch.nn import functional as F
 
 from moduleprofiler import ComparisonWarning, InputError, ModuleProfiler, OptionError, Report, compare, diff
-from moduleprofiler.report.measures import Latency
+from moduleprofiler.records.measures import Latency
 
 from .models import Net, count, dense, llama, llama_config, mlp, ones
 from .tex import compile_in_paper

@@ -7,7 +7,7 @@ import pytest
 
 from moduleprofiler.cli.parser import build_parser
 from moduleprofiler.exporters import registry
-from moduleprofiler.report.columns import KERNEL_COLUMNS, MODULE_COLUMNS, OPERATOR_COLUMNS, OWN
+from moduleprofiler.records.columns import KERNEL_COLUMNS, MODULE_COLUMNS, OPERATOR_COLUMNS, OWN
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}

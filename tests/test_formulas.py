@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from moduleprofiler import ModuleProfiler
-from moduleprofiler.capture.operators import describe
+from moduleprofiler.capture.watching.operators import describe
 
 from .models import Net, cost_of, count, dry, total
 

@@ -11,7 +11,7 @@ import pytest
 from torch import randn
 
 from moduleprofiler import ModuleProfiler, ReportFileError, load
-from moduleprofiler.report import saving
+from moduleprofiler.records import saving
 
 from .models import mlp, random_tree
 

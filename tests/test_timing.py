@@ -10,10 +10,10 @@ import torch
 from torch import nn, randn
 
 from moduleprofiler import ModuleProfiler, OptionError, ProfilerError
-from moduleprofiler.analyzers import progress
-from moduleprofiler.analyzers.clocks import HostClock
 from moduleprofiler.analyzers.memory import AllocatorPeak
-from moduleprofiler.report.measures import Latency
+from moduleprofiler.analyzers.timing.clocks import HostClock
+from moduleprofiler.records.measures import Latency
+from moduleprofiler.runs import progress
 
 from .models import Net, count, dense, mlp, rows, total
 from .simulated import Host, SimulatedCuda, Work

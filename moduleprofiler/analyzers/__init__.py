@@ -1,1 +1,1 @@
-"""One analyzer for each measure. Each gives columns of the table."""
+"""One analyzer for each counted measure."""

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from ..capture import torch_private
-from ..capture.stack import CallStack
-from ..capture.tracker import ModuleListener
 from ..capture.tree import ModuleTree, Node
+from ..capture.watching.stack import CallStack
+from ..capture.watching.tracker import ModuleListener
 from ..capture.workload import Phase
 
 FORWARD, BACKWARD, RECOMPUTE, OPTIMIZER = "forward", "backward", "recompute", "optimizer"

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from ..capture.tracker import ModuleListener
 from ..capture.tree import Node
-from ..report.measures import Note
+from ..capture.watching.tracker import ModuleListener
+from ..records.measures import Note
 from .backward import hooks_origin
 
 _AUTOCAST = Note("memory", "Autocast has no effect without real tensors, so sizes are those of the weights' dtype.")

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from ..capture.operators import Operator
 from ..capture.tensors import is_ordinary, plain_parts
-from ..capture.tracker import ModuleListener
 from ..capture.tree import ModuleTree, Node
+from ..capture.watching.operators import Operator
+from ..capture.watching.tracker import ModuleListener
 from ..costs.call import Call
 
 _TIMELINE_POINTS = 1000

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from operator import add
 from typing import Any
 
-from ..capture.operators import Operator
 from ..capture.tensors import shape_of, tensors_in
-from ..capture.tracker import FAILED, ModuleListener
 from ..capture.tree import ModuleTree, Node
+from ..capture.watching.operators import Operator
+from ..capture.watching.tracker import FAILED, ModuleListener
 from ..costs.call import Call
 from ..costs.cost import FREE, Cost
 from ..costs.traffic import traffic
-from ..report.columns import OPERATOR_COLUMNS
-from ..report.data import Record
-from ..report.measures import Uncounted
-from ..report.shapes import CallShapes
+from ..records.columns import OPERATOR_COLUMNS
+from ..records.data import Record
+from ..records.measures import Uncounted
+from ..records.shapes import CallShapes
 from . import distributed
 from .backward import BACKWARD, FORWARD, OPTIMIZER, RECOMPUTE
 from .rules import Rules

@@ -9,7 +9,7 @@ from torch import nn
 from ..capture import torch_private
 from ..capture.tensors import bytes_of, tensors_in
 from ..capture.tree import ModuleTree, Node
-from ..report.table import parents_of, subtree_sums
+from ..records.totals import parents_of, subtree_sums
 
 _COLUMNS = ("params", "trainable_params", "param_bytes", "buffer_bytes")
 

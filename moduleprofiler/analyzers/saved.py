@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from ..capture import torch_private
-from ..capture.stack import CallStack
 from ..capture.tensors import plain_parts
 from ..capture.tree import ModuleTree
-from ..capture.watcher import Aside
+from ..capture.watching.stack import CallStack
+from ..capture.watching.watcher import Aside
 
 
 class _Saved:

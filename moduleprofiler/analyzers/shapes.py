@@ -7,10 +7,10 @@ from typing import Any
 from ..capture import torch_private
 from ..capture.arguments import forward_signature
 from ..capture.tensors import distinct_bytes, dtype_name, shape_of, tensors_in
-from ..capture.tracker import FAILED, ModuleListener
 from ..capture.tree import ModuleTree, Node
-from ..report.data import Record
-from ..report.shapes import CallShapes, Shape
+from ..capture.watching.tracker import FAILED, ModuleListener
+from ..records.data import Record
+from ..records.shapes import CallShapes, Shape
 
 
 def _argument_names(node: Node, count: int) -> list[str]:

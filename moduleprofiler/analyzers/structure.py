@@ -8,7 +8,7 @@ from torch import nn
 
 from ..capture import torch_private
 from ..capture.tree import ModuleTree
-from ..report.shapes import format_shape
+from ..records.shapes import format_shape
 
 _LONGEST = 60
 _TELLING = ("in_features", "num_embeddings", "input_size", "embed_dim", "output_size")

@@ -1,1 +1,1 @@
-"""Running a model under observation, and leaving it as it was."""
+"""The model as the profiler sees it: its tree, its tensors and the code that runs it."""

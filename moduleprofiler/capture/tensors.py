@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..costs.call import is_sparse
-from ..report.shapes import Shape
+from ..records.shapes import Shape
 from . import torch_private
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, torch.Size, torch.dtype, torch.device, type})

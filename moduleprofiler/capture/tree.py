@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import fx, nn
 
-from ..report.columns import ROOT
+from ..records.columns import ROOT
 from . import torch_private
 
 

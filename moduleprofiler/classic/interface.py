@@ -9,24 +9,24 @@ from typing import Any
 
 from torch import nn
 
-from ..analyzers.counting import CountingPass
 from ..analyzers.parameters import Holding, holdings_of, identity_of
 from ..analyzers.rules import positional
-from ..analyzers.timing import Schedule
+from ..analyzers.timing.repeats import Schedule
 from ..capture import torch_private
 from ..capture.arguments import check_model
-from ..capture.guard import guarded
-from ..capture.hooks import places_by_module
-from ..capture.tracker import FAILED, ModuleListener
+from ..capture.restoring.guard import guarded
 from ..capture.tree import ModuleTree, Node
+from ..capture.watching.hooks import places_by_module
+from ..capture.watching.tracker import FAILED, ModuleListener
 from ..capture.workload import Workload, call_workload
 from ..errors import OptionError, require_whole_number, unknown_choice
-from ..passes import is_on_meta, timing_pass
-from ..report.columns import ROOT
-from ..report.data import Record
-from ..report.measures import Latency
-from ..report.table import sum_known
-from ..settings import NAMES, Settings
+from ..records.columns import ROOT
+from ..records.data import Record
+from ..records.measures import Latency
+from ..records.totals import sum_known
+from ..runs.counting import CountingPass
+from ..runs.passes import is_on_meta, timing_pass
+from ..runs.settings import NAMES, Settings
 from .host import host_facts
 from .io_sizes import get_default_io_size_map
 from .ops import ModuleFunction, get_default_ops_map

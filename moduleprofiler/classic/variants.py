@@ -8,10 +8,10 @@ from ..document.document import Document
 from ..document.numbers import Quantity
 from ..exporters.files import write_file
 from ..exporters.registry import exporter_named
-from ..report.columns import Column, real, tally, text
-from ..report.data import Record
-from ..report.fields import data_table
-from ..report.frames import to_frame
+from ..records.columns import Column, real, tally, text
+from ..records.data import Record
+from ..views.fields import data_table
+from ..views.frames import to_frame
 
 if TYPE_CHECKING:
     import pandas as pd

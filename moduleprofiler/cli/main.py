@@ -42,7 +42,7 @@ def _is_saved(source: str) -> bool:
 def _check(options: Namespace) -> None:
     """Find what slips we can before the slow work."""
     from ..exporters.registry import exporter_for, exporter_named
-    from ..report.block_values import shown_column
+    from ..views.modules.block_values import shown_column
 
     for path in [*options.output, *filter(None, [options.trace])]:
         if not Path(path).expanduser().parent.is_dir():
@@ -111,8 +111,8 @@ def _extra_value(text: str) -> float | str | None:
 
 
 def _result(reports: "dict[str, Report]", options: Namespace) -> "Exportable":
-    from ..report.comparison import compare
-    from ..report.difference import diff
+    from ..report.comparing.comparison import compare
+    from ..report.comparing.difference import diff
 
     chosen = {name: getattr(options, name) for name in (*_VIEW_OPTIONS, "title", "caption", "label")}
     chosen = {name: value for name, value in chosen.items() if value is not None} | {

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 
 from ..capture import torch_private
 from ..capture.tensors import tensors_in
-from ..capture.tracker import Arguments
+from ..capture.watching.tracker import Arguments
 from ..errors import OptionError
 from ..profiler import ModuleProfiler
 from ..report.report import Report
-from .factories import from_factory
-from .hugging_face import from_hugging_face
-from .subject import Subject, dtype_named, random_tensor
-from .vision import from_timm, from_torchvision
+from ..sources.factories import from_factory
+from ..sources.hugging_face import from_hugging_face
+from ..sources.subject import Subject, dtype_named, random_tensor
+from ..sources.vision import from_timm, from_torchvision
 
 _LIBRARIES = {"torchvision": from_torchvision, "timm": from_timm, "hf": from_hugging_face}
 _PICKLES = (".pt", ".pth", ".pkl", ".bin", ".ckpt")

@@ -16,7 +16,7 @@ _BUILT_IN = {
     "markdown": ("markdown", "MarkdownExporter", (".md", ".markdown")),
     "latex": ("latex", "LatexExporter", (".tex",)),
     "latex-macros": ("latex", "MacroExporter", ()),
-    "pdf": ("pdf", "PdfExporter", (".pdf",)),
+    "pdf": ("latex.pdf", "PdfExporter", (".pdf",)),
     "html": ("html", "HtmlExporter", (".html", ".htm")),
     "excel": ("excel", "ExcelExporter", (".xlsx",)),
     "csv": ("data", "CsvExporter", (".csv",)),

@@ -1,1 +1,1 @@
-"""The results, their views, and their file format. Nothing here imports torch."""
+"""The results that users hold."""

@@ -8,7 +8,7 @@ from ..document.document import Document
 from ..errors import unknown_choice
 from ..exporters import registry
 from ..exporters.files import write_file
-from .options import OPTION_NAMES
+from ..views.options import OPTION_NAMES
 
 Path = str | os.PathLike[str]
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import OptionError
 from ..exporters.files import write_file
-from . import context
-from .data import ProfileData
+from ..records.data import ProfileData
+from ..records.measures import Latency, Memory, Rates, Uncounted
+from ..records.saving import read_report, to_plain
+from ..views import context
+from ..views.options import ViewOptions
 from .exportable import Path
-from .measures import Latency, Memory, Rates, Uncounted
-from .options import ViewOptions
-from .saving import read_report, to_plain
 from .view import View
 
 if TYPE_CHECKING:

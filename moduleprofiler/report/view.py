@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 from ..document.document import Document, Explorer
 from ..document.numbers import Quantity, format_amount
 from ..document.table import Table
-from . import context, plots
-from .block_values import shown_column
-from .columns import MODULE_COLUMNS, Column
-from .data import ProfileData, Record
+from ..records.columns import MODULE_COLUMNS, Column
+from ..records.data import ProfileData, Record
+from ..records.saving import plain_records, to_plain
+from ..views import context, plots
+from ..views.fields import chosen_records, data_table
+from ..views.frames import to_frame
+from ..views.modules.block_values import shown_column
+from ..views.modules.outline import Outline
+from ..views.modules.tables import column_names, explorer_of, module_table
+from ..views.operator_tables import Listing, chosen_listing, listing, listing_table, shown_columns
+from ..views.options import ViewOptions
 from .exportable import Exportable
-from .fields import chosen_records, data_table
-from .frames import to_frame
-from .module_tables import column_names, explorer_of, module_table
-from .operator_tables import Listing, chosen_listing, listing, listing_table, shown_columns
-from .options import ViewOptions
-from .outline import Outline
-from .saving import plain_records, to_plain
 
 if TYPE_CHECKING:
     import pandas as pd

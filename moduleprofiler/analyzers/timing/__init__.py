@@ -1,0 +1,1 @@
+"""Clocks, and the timers that read them."""

@@ -1,0 +1,158 @@
+"""torch.profiler's operator events, under the module that ran them."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+from torch.profiler import ProfilerActivity, record_function
+
+from ...capture import torch_private
+from ...capture.tree import ModuleTree, Node
+from ...capture.watching.hooks import Hook, hooked, places_by_module
+from ...capture.watching.scripts import MARKER
+from ...capture.watching.stack import CallStack
+from ...errors import ProfilerActiveError
+from ...records.data import Record
+from ...records.shapes import as_lists
+from ...records.totals import sum_known
+
+_RANGE = "moduleprofiler.row:"
+# The range around a dispatch mode's Python code.
+_DISPATCH_MODE = "PythonDispatchMode"
+
+
+def require_idle_profiler() -> None:
+    if torch_private.profiler_is_active():
+        raise ProfilerActiveError(
+            "Another torch profiler is already active, and a second would silently empty it. "
+            "Leave its `with` block first, or profile without kernels=True."
+        )
+
+
+@dataclass
+class KernelEvents:
+    # torch's own events.
+    raw: Any = None
+    on_device: bool = False
+
+
+@contextlib.contextmanager
+def capturing_kernels(nodes: Sequence[Node], devices: Sequence[torch.device]) -> Iterator[KernelEvents]:
+    require_idle_profiler()
+    stack = CallStack()
+
+    def ranged(module: nn.Module, places: list[Node]) -> Hook:
+        call = torch_private.plain_call(module)
+
+        def hook(*args: Any, **kwargs: Any) -> Any:
+            stack.rows.append(stack.resolve(places))
+            try:
+                with record_function(f"{_RANGE}{stack.rows[-1]}"):
+                    return call(*args, **kwargs)
+            finally:
+                stack.rows.pop()
+
+        return hook
+
+    accelerators = {getattr(ProfilerActivity, d.type.upper()) for d in devices if d.type in ("cuda", "xpu")}
+    captured = KernelEvents(on_device=bool(accelerators))
+    activities = [ProfilerActivity.CPU, *accelerators]
+    profiler = torch.profiler.profile(activities=activities, record_shapes=True, profile_memory=True)
+    with contextlib.ExitStack() as running:
+        running.enter_context(hooked([(m, ranged(m, places)) for m, places in places_by_module(nodes, outer=True)]))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*clears events at the end of each cycle")
+            running.enter_context(profiler)
+        yield captured
+    captured.raw = profiler.events()
+
+
+def _is_on_host(event: Any) -> bool:
+    return bool(event.device_type.name == "CPU")
+
+
+def _is_operator(event: Any) -> bool:
+    """Not an annotation, a runtime call, or an outer copy of an operator that went through a dispatch mode."""
+    if getattr(event, "is_user_annotation", False) or event.name.startswith(("[", "profiler::", "autograd::", MARKER)):
+        return False
+    if event.name == _DISPATCH_MODE or any(child.name == _DISPATCH_MODE for child in event.cpu_children):
+        return False
+    return "::" in event.name or event.name.startswith(("triton_", "cpp_", "Torch-Compiled", "CompiledFunction"))
+
+
+def _rows_of(events: Sequence[Any]) -> dict[int, int]:
+    """The row of each host event. A backward event has the sequence number of the forward one that made it."""
+    rows: dict[int, int] = {}
+    makers: dict[int, int] = {}
+    for event in sorted(filter(_is_on_host, events), key=lambda e: (e.time_range.start, -e.time_range.end)):
+        row = rows.get(id(event.cpu_parent), 0)
+        if event.name.startswith(_RANGE):
+            row = int(event.name.removeprefix(_RANGE))
+        elif event.name.startswith("autograd::engine"):
+            row = makers.get(event.sequence_nr, row)
+        elif event.sequence_nr >= 0 and event.name.startswith("aten::"):
+            makers[event.sequence_nr] = row
+        rows[id(event)] = row
+    return rows
+
+
+def _shapes(event: Any) -> tuple[tuple[int, ...], ...]:
+    # Arguments that are not tensors show as empty lists, and lists of tensors as lists of shapes.
+    groups = ([item] if type(item[0]) is int else item for item in event.input_shapes or () if item)
+    return tuple(tuple(shape) for group in groups for shape in group)
+
+
+def kernel_records(captured: KernelEvents, tree: ModuleTree) -> list[Record]:
+    rows = _rows_of(captured.raw)
+    records: dict[tuple[Any, ...], Record] = {}
+    for event in captured.raw:
+        if not (_is_on_host(event) and _is_operator(event)):
+            continue
+        device = {
+            "self_device_time_ms": event.self_device_time_total / 1000,
+            "total_device_time_ms": event.device_time_total / 1000,
+            "self_device_memory_bytes": int(event.self_device_memory_usage),
+            "total_device_memory_bytes": int(event.device_memory_usage),
+        }
+        amounts = {
+            "calls": 1,
+            "self_cpu_time_ms": event.self_cpu_time_total / 1000,
+            "total_cpu_time_ms": event.cpu_time_total / 1000,
+            "self_cpu_memory_bytes": int(event.self_cpu_memory_usage),
+            "total_cpu_memory_bytes": int(event.cpu_memory_usage),
+            **(device if captured.on_device else dict.fromkeys(device)),
+        }
+        row, shapes = rows[id(event)], _shapes(event)
+        names = {"module": tree.nodes[row].name, "operator": event.name, "input_shapes": shapes}
+        record = records.setdefault((row, event.name, shapes), names)
+        record.update({name: sum_known([record.get(name), amount]) for name, amount in amounts.items()})
+    return [records[key] for key in sorted(records, key=lambda key: key[0])]
+
+
+def trace_events(captured: KernelEvents, tree: ModuleTree) -> list[list[Any]]:
+    """Modules, operators and device kernels on one time line that starts at zero."""
+    origin = min((event.time_range.start for event in captured.raw), default=0)
+    threads: dict[int, int] = {}
+    trace = []
+    for event in captured.raw:
+        if not _is_on_host(event):
+            # The device-side copy of a range spans its kernels, and would count them twice.
+            if getattr(event, "is_user_annotation", False) or event.name.startswith(_RANGE):
+                continue
+            name, category, track = event.name, "kernel", f"device {event.device_index}"
+        else:
+            track = f"host thread {threads.setdefault(event.thread, len(threads))}"
+            if event.name.startswith(_RANGE):
+                node = tree.nodes[int(event.name.removeprefix(_RANGE))]
+                name, category = f"{node.name} ({node.type})", "module"
+            elif _is_operator(event):
+                name, category = event.name, "operator"
+            else:
+                continue
+        start, end = event.time_range.start, event.time_range.end
+        trace.append([name, category, track, float(start - origin), float(end - start), as_lists(_shapes(event))])
+    return trace

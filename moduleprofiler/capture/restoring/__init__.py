@@ -1,0 +1,1 @@
+"""Leaves the model, its inputs and the process as they were."""

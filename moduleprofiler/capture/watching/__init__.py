@@ -1,0 +1,1 @@
+"""Which module and which operator is running."""

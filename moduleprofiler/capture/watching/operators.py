@@ -1,0 +1,95 @@
+"""What is known of an operator before it runs."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ...costs.lookup import find_formula
+from ...costs.registry import Formula, base_name
+from ...costs.traffic import MOVES_NOTHING
+from .. import torch_private
+
+# These only run the functions that they are given, whose operators are counted one by one.
+_CONTROL_FLOW = frozenset(
+    f"higher_order::{name}"
+    for name in (
+        *("cond", "switch", "while_loop", "while_loop_stack_output", "scan", "associative_scan", "map_impl", "wrap"),
+        *("wrap_with_set_grad_enabled", "wrap_with_autocast", "hints_wrapper", "invoke_subgraph", "strict_mode"),
+    )
+)
+
+
+_COMMUNICATING = ("c10d::", "_c10d_functional::", "c10d_functional::", "_c10d_functional_autograd::", "_dtensor::")
+_NO_PAYLOAD = ("wait_tensor", "barrier", "_wrap_tensor", "check_for_nan", "mesh_get")
+
+
+def is_collective(name: str) -> bool:
+    return name.startswith(_COMMUNICATING) and not any(part in name for part in _NO_PAYLOAD)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Operator:
+    run: Any
+    name: str
+    positions: dict[str, int]
+    formula: Formula | None
+    # Arguments whose elements it overwrites.
+    written: tuple[str, ...] = ()
+    # It returns its input's memory under another shape, or changes only that shape.
+    is_view: bool = False
+    # Views, allocations and queries, which have no line in the table of operators.
+    is_bookkeeping: bool = False
+    # Its results never share memory with its arguments.
+    is_fresh: bool = False
+    is_collective: bool = False
+    is_composite: bool = False
+    is_control_flow: bool = False
+    is_random: bool = False
+    # The shape of its result, or the result itself as a Python value, depends on its input's values.
+    needs_values: bool = False
+
+
+def _is_pointwise(name: str) -> bool:
+    """torch tags only some forms of an operator, so a tag on any of them speaks for all."""
+    namespace, _, base = base_name(name).partition("::")
+    packets = (getattr(getattr(torch.ops, namespace), form, None) for form in (base, f"{base}_"))
+    overloads = (getattr(packet, overload) for packet in filter(None, packets) for overload in packet.overloads())
+    return any(torch.Tag.pointwise in overload.tags for overload in overloads)
+
+
+@functools.cache
+def describe(func: Any) -> Operator:
+    name = torch_private.operator_name(func)
+    if torch_private.is_higher_order(func):
+        formula = find_formula(name, is_view=False, is_pointwise=False)
+        return Operator(func, name, {"query": 0, "key": 1, "value": 2}, formula, is_control_flow=name in _CONTROL_FLOW)
+    schema = torch_private.schema_of(func)
+    arguments = schema.arguments
+    tags = set(func.tags)
+    written = [a.name for a in arguments if a.alias_info is not None and a.alias_info.is_write]
+    is_view = func.is_view or (torch.Tag.inplace_view in tags and "resize" not in name)
+    # These write where their schemas do not say so.
+    if "batch_norm" in name and "backward" not in name:
+        written += [a.name for a in arguments if a.name in ("running_mean", "running_var")]
+    elif name.startswith("c10d::") and name.endswith("_"):
+        written.append(arguments[0].name)
+    is_bookkeeping = is_view or base_name(name) in MOVES_NOTHING or name.startswith(("prim::", "profiler::"))
+    may_wrap = not name.startswith("aten::") or any(
+        word in name for word in ("sparse", "nested", "coalesce", "lift", "lazy")
+    )
+    return Operator(
+        torch_private.kernel_of(func),
+        name,
+        {argument.name: position for position, argument in enumerate(arguments)},
+        find_formula(name, is_view=is_view or torch.Tag.view_copy in tags, is_pointwise=_is_pointwise(name)),
+        written=() if is_view else tuple(dict.fromkeys(written)),
+        is_view=is_view,
+        is_bookkeeping=is_bookkeeping,
+        is_fresh=not (is_bookkeeping or may_wrap or any(result.alias_info for result in schema.returns)),
+        is_collective=is_collective(name),
+        is_composite=torch_private.is_composite(func),
+        is_random=torch.Tag.nondeterministic_seeded in tags,
+        needs_values=bool(tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}),
+    )

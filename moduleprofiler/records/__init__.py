@@ -1,0 +1,1 @@
+"""What a profile found, as typed values, and their saved form."""

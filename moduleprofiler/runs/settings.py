@@ -1,0 +1,35 @@
+"""A profiler's settings."""
+
+import math
+from dataclasses import dataclass
+
+from ..analyzers.rules import Rules
+from ..analyzers.timing.clocks import Clock
+from ..analyzers.timing.repeats import Schedule
+from ..errors import OptionError, require_whole_number
+
+NAMES = ("timing", "iterations", "warmup", "time_budget", "dry_run", "kernels", "rules", "strict", "progress", "clock")
+
+
+@dataclass(frozen=True)
+class Settings:
+    timing: bool
+    schedule: Schedule
+    dry_run: bool
+    kernels: bool
+    rules: Rules
+    strict: bool
+    progress: bool
+    clock: Clock | None
+
+    def __post_init__(self) -> None:
+        for name in ("timing", "dry_run", "kernels", "strict", "progress"):
+            if getattr(self, name) not in (True, False):
+                raise OptionError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        require_whole_number("iterations", self.schedule.iterations, 1)
+        require_whole_number("warmup", self.schedule.warmup, 0)
+        budget = self.schedule.budget_seconds
+        if not isinstance(budget, int | float) or not 0 < budget < math.inf:
+            raise OptionError(f"time_budget must be a positive number of seconds, not {budget!r}.")
+        if self.kernels and self.dry_run:
+            raise OptionError("kernels=True measures real kernels, and dry_run=True runs none. Choose one.")

@@ -1,0 +1,1 @@
+"""A model and its inputs, from a name, a folder or a file."""

@@ -1,0 +1,1 @@
+"""From records to a document: rows, columns, notes and charts."""

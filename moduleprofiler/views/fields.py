@@ -1,0 +1,70 @@
+"""Columns and rows of any table, made ready for display."""
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from ..document.numbers import column_format
+from ..document.table import Field, Role, Row, Table
+from ..records.columns import Column, Kind
+from ..records.data import Record
+from ..records.shapes import format_calls, format_shapes
+
+T = TypeVar("T")
+
+
+def _shape_text(column: Column, most: int | None) -> Callable[[Any], str]:
+    if column.kind is Kind.CALLS:
+        return functools.partial(format_calls, most=most)
+    # An operator is known by all its operands.
+    return functools.partial(format_shapes, most=most and 4) if column.kind is Kind.SHAPES else str
+
+
+def make_table(
+    title: str,
+    columns: Iterable[Column],
+    rows: list[Row],
+    footer: Row | None = None,
+    *,
+    labels: Mapping[str, str] | None = None,
+    optional: Collection[str] = (),
+    most_shapes: int | None = 1,
+    notes: Sequence[str] = (),
+) -> Table:
+    """Choose each column's unit from its values. `most_shapes=None` spells out every tensor."""
+    every_row = rows if footer is None else [*rows, footer]
+    fields = [
+        Field(
+            column.name,
+            (labels or {}).get(column.name, column.heading),
+            column.quantity
+            and column_format(
+                column.quantity,
+                (row.values.get(column.name) for row in every_row),
+                signed="delta" in column.name,
+                resolve_smallest=footer is None and most_shapes is not None,
+            ),
+            _shape_text(column, most_shapes),
+            optional=column.name in optional,
+            has_shares=column.additive and "delta" not in column.name,
+        )
+        for column in columns
+    ]
+    return Table(title, fields, rows, footer, list(notes))
+
+
+def data_table(title: str, columns: Iterable[Column], records: Iterable[Record]) -> Table:
+    return make_table(title, columns, [Row(r, indent=r.get("depth") or 0) for r in records], most_shapes=None)
+
+
+def chosen_records(table: Table) -> list[Record]:
+    """The rows on display that are data: no headings, and no line for the rest."""
+    return [dict(row.values) for row in table.rows if row.role in (Role.ITEM, Role.OWN)]
+
+
+def sort_items(items: list[T], key: Callable[[T], Any], column: Column, ascending: bool | None) -> list[T]:
+    """Numbers largest first and text from A to Z, unless told otherwise. Nulls go last either way."""
+    descending = column.quantity is not None if ascending is None else not ascending
+    order = key if column.kind not in (Kind.SHAPES, Kind.CALLS) else lambda item: str(key(item))
+    known = sorted((item for item in items if key(item) is not None), key=order, reverse=descending)
+    return known + [item for item in items if key(item) is None]

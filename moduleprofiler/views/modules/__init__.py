@@ -1,0 +1,1 @@
+"""The table of modules: choosing and folding its rows."""

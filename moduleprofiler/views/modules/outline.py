@@ -1,0 +1,155 @@
+"""The module tree as blocks: runs of like modules are found by structure, and shown as one row."""
+
+import enum
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...records.data import Record
+from ...records.totals import parents_of, subtree_sums
+
+_LONGEST_PERIOD = 8
+
+
+class Cover(enum.Enum):
+    SUBTREES = enum.auto()
+    OWN = enum.auto()  # only what the members do themselves
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Modules that share a row."""
+
+    name: str
+    # The last part of the name.
+    label: str
+    members: Sequence[int]
+    # The members repeat a pattern of this many modules.
+    period: int = 1
+    is_run: bool = False
+    cover: Cover = Cover.SUBTREES
+
+    @property
+    def repeats(self) -> int:
+        return len(self.members) // self.period
+
+
+def _span(first: str, last: str) -> str:
+    """`layer_0–11` for `layer_0` to `layer_11`."""
+    stem = first.rstrip("0123456789")
+    return f"{first}–{last.removeprefix(stem) if last.removeprefix(stem).isdigit() else last}"
+
+
+class Outline:
+    def __init__(self, modules: list[Record]) -> None:
+        self.modules = modules
+        self.parents = parents_of(row["depth"] for row in modules)
+        self.children: list[list[int]] = [[] for _ in modules]
+        for index, parent in enumerate(self.parents[1:], 1):
+            self.children[parent].append(index)
+        self.keys = [row["module"].removeprefix(f"{row['parent']}.") for row in modules]
+        self._sums: dict[str, list[Any]] = {}
+        self._calls = self.sums("calls")
+        self._sizes = subtree_sums([1] * len(modules), self.parents)
+        self._structures = self._number_structures()
+        self.root = Block(modules[0]["module"], "", [0])
+
+    def _number_structures(self) -> list[int]:
+        """Equal numbers for subtrees with the same types, sizes and names inside."""
+        numbers: dict[object, int] = {}
+        structures = [0] * len(self.modules)
+        for index in reversed(range(len(self.modules))):
+            row = self.modules[index]
+            # A rate of dropout may grow with depth, and changes no cost.
+            detail = row["description"] if row["total_params"] else ""
+            inner = tuple((self.keys[child], structures[child]) for child in self.children[index])
+            structures[index] = numbers.setdefault((row["type"], detail, row["total_params"], inner), len(numbers))
+        return structures
+
+    def sums(self, column: str) -> list[Any]:
+        """Each row's subtree total, with a shared parameter only at its first owner, so that these add up."""
+        if column not in self._sums:
+            self._sums[column] = subtree_sums([row[column] for row in self.modules], self.parents)
+        return self._sums[column]
+
+    def descendants(self, tops: Sequence[int]) -> list[int]:
+        """These rows, and all under them."""
+        return [index for top in tops for index in range(top, top + self._sizes[top])]
+
+    def covered(self, block: Block) -> Sequence[int]:
+        """The rows whose own work a block holds."""
+        return block.members if block.cover is Cover.OWN else self.descendants(block.members)
+
+    def is_idle(self, index: int) -> bool:
+        """It never ran and has no parameters, and the same holds for all inside it."""
+        return not (self._calls[index] or self.modules[index]["total_params"] or self.sums("buffer_bytes")[index])
+
+    def has_parts(self, block: Block) -> bool:
+        return block.period > 1 or not all(map(self.is_idle, self.children[block.members[0]]))
+
+    def parts(self, block: Block, *, fold: bool, hide_idle: bool = True) -> list[Block]:
+        """The blocks that one opens into. The members of a run open side by side."""
+        prefix = "" if block.members[0] == 0 else f"{block.name}."
+        if block.period > 1:
+            slots = [block.members[offset :: block.period] for offset in range(block.period)]
+            stem = block.name.removesuffix(block.label)
+            labels = [f"{self.keys[slot[0]]}, {self.keys[slot[1]]}, …" for slot in slots]
+            return [Block(stem + label, label, slot, is_run=True) for label, slot in zip(labels, slots, strict=True)]
+        slots = list(zip(*(self.children[member] for member in block.members), strict=True))
+        if hide_idle:
+            slots = [slot for slot in slots if not all(map(self.is_idle, slot))]
+        parts, start = [], 0
+        firsts = [slot[0] for slot in slots]
+        while start < len(slots):
+            period, repeats = self._run_at(firsts, start) if fold else (1, 1)
+            run = slots[start : start + period * repeats]
+            label = _span(self.keys[run[0][0]], self.keys[run[-1][0]]) if repeats > 1 else self.keys[run[0][0]]
+            members = [slot[copy] for copy in range(len(block.members)) for slot in run]
+            parts.append(Block(prefix + label, label, members, period, is_run=repeats > 1))
+            start += len(run)
+        return parts
+
+    def _run_at(self, siblings: Sequence[int], start: int) -> tuple[int, int]:
+        """The period and the number of repeats of the longest run that starts here."""
+
+        def likeness(position: int) -> tuple[int, str]:
+            # Siblings with names of their own, such as q_proj and k_proj, have roles of their own.
+            index = siblings[position]
+            return self._structures[index], "" if self.children[index] else re.sub(r"\d+", "", self.keys[index])
+
+        best = (1, 1)
+        for period in range(1, _LONGEST_PERIOD + 1):
+            end = start + period
+            while end < len(siblings) and likeness(end) == likeness(end - period):
+                end += 1
+            repeats = (end - start) // period
+            numbered = period == 1 and re.search(r"\d", self.keys[siblings[start]])
+            least = 2 if numbered and self.children[siblings[start]] else 3
+            if repeats >= least and period * repeats > best[0] * best[1]:
+                best = (period, repeats)
+        return best
+
+    def as_stage(self, block: Block) -> Block | None:
+        """The run that a container consists of. Its first block may differ, if only to adapt the input."""
+        if block.period > 1 or self.modules[block.members[0]]["params"]:
+            return None
+        parts = self.parts(block, fold=True)
+        if len(parts) == 1:
+            return parts[0] if parts[0].is_run else None
+        if len(parts) != 2 or parts[0].is_run or parts[1].period > 1:
+            return None
+        first, later = (part.members[0] for part in parts)
+        one, other = self.modules[first], self.modules[later]
+        alike = one["type"] == other["type"] and self.children[first] and self.children[later]
+        numbered = len({re.sub(r"\d+", "#", self.keys[index]) for index in (first, later)}) == 1
+        same_output = [call[:1] for call in one["output_shapes"]] == [call[:1] for call in other["output_shapes"]]
+        adapts = self._sizes[first] > self._sizes[later] or one["input_shapes"] != other["input_shapes"]
+        if not (alike and numbered and same_output and adapts):
+            return None
+        return Block(block.name, block.label, [*parts[0].members, *parts[1].members], is_run=True)
+
+    def type_text(self, block: Block) -> str:
+        types = [self.modules[member]["type"] for member in block.members[: block.period]]
+        text = types[0] if len(types) == 1 else f"[{', '.join(types)}]"
+        return f"{text} ×{block.repeats}" if block.repeats > 1 else text

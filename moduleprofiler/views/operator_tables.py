@@ -1,0 +1,80 @@
+"""The tables of operators, kernels and collectives."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..document.table import Table
+from ..errors import OptionError, unknown_choice
+from ..records.columns import KERNEL_COLUMNS, OPERATOR_COLUMNS, Column
+from ..records.data import ProfileData, Record
+from .context import notes_for
+from .modules.outline import Outline
+from .modules.selection import PAGE_ROWS, matching_rows
+from .options import ViewOptions
+from .record_rows import group_records, pick_columns, records_table, sort_records
+
+_COLLECTIVE_COLUMNS = {
+    name: OPERATOR_COLUMNS[name]
+    for name in ("module", "operator", "input_shapes", "calls", "communicated_bytes", "phase")
+}
+
+
+@dataclass(frozen=True)
+class Listing:
+    records: list[Record]
+    columns: Mapping[str, Column]
+    # The columns that a page shows, and the one that says what is large.
+    measures: list[str]
+    main: str
+
+
+def listing(data: ProfileData, table: str | None) -> Listing:
+    if table == "operators":
+        return Listing(data.operators, OPERATOR_COLUMNS, ["calls", "macs", "flops"], "flops")
+    if table == "collectives":
+        records = [{name: r[name] for name in _COLLECTIVE_COLUMNS} for r in data.operators if r["communicated_bytes"]]
+        return Listing(records, _COLLECTIVE_COLUMNS, ["calls", "communicated_bytes"], "communicated_bytes")
+    if table != "kernels":
+        raise unknown_choice("table", table, ("modules", "operators", "kernels", "collectives"))
+    if data.kernels is None:
+        raise OptionError("This report has no kernels. Profile with ModuleProfiler(kernels=True), or --kernels.")
+    side = "device" if any(record["self_device_time_ms"] for record in data.kernels) else "cpu"
+    times = ["self_cpu_time_ms", "total_cpu_time_ms", *(["self_device_time_ms"] if side == "device" else [])]
+    return Listing(data.kernels, KERNEL_COLUMNS, ["calls", *times, f"self_{side}_memory_bytes"], f"self_{side}_time_ms")
+
+
+def chosen_listing(data: ProfileData, options: ViewOptions) -> Listing:
+    """The records of the chosen modules and all inside them, grouped and sorted."""
+    options.refuse(f"the table of {options.table}", "depth", "fold", "nest")
+    whole = listing(data, options.table)
+    records = whole.records
+    if options.filters:
+        outline = Outline(data.modules)
+        names = {data.modules[index]["module"] for index in outline.descendants(matching_rows(outline, options))}
+        records = [record for record in records if record["module"] in names]
+    records, columns = group_records(records, whole.columns, options.group_by)
+    sort_by = options.sort_by or (whole.main if options.top or options.group_by else None)
+    return Listing(sort_records(records, columns, sort_by, options.ascending), columns, whole.measures, whole.main)
+
+
+def shown_columns(chosen: Listing, options: ViewOptions, default: list[str]) -> list[Column]:
+    keys = [name for name, column in chosen.columns.items() if column.quantity is None and name != "phase"]
+    if options.columns is not None and not set(keys) & set(options.columns):
+        return pick_columns(chosen.columns, [*keys, *options.columns])
+    return pick_columns(chosen.columns, options.columns or [*keys, *default])
+
+
+def listing_table(data: ProfileData, chosen: Listing, options: ViewOptions) -> Table:
+    """A page of the largest, unless the options ask for another number."""
+    several_phases = len({record.get("phase") for record in chosen.records}) > 1 or "phase" in (options.group_by or ())
+    columns = shown_columns(chosen, options, [*(["phase"] if several_phases else []), *chosen.measures])
+    records = chosen.records
+    if options.sort_by is None and len(records) > PAGE_ROWS:
+        records = sort_records(records, chosen.columns, chosen.main, None)
+    notes = notes_for(data, (column.name for column in columns if options.table != "kernels"))
+    if options.table == "kernels":
+        notes = [notes[0], *notes_for(data, ["time"])[2:], "Kernels are from one run under torch.profiler."]
+    notes += ["The total is of the chosen modules only."] if options.filters else []
+    return records_table(
+        options.table.capitalize(), records, columns, options, top=options.top or PAGE_ROWS, notes=notes
+    )

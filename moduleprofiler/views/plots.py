@@ -1,0 +1,97 @@
+"""The charts of a report."""
+
+from dataclasses import replace
+
+from ..document.charts import Axis, BarChart, Chart, PointChart
+from ..document.numbers import Quantity, format_amount
+from ..document.table import Role
+from ..errors import OptionError, unknown_choice
+from ..records.columns import Column
+from ..records.data import ProfileData
+from .modules.block_values import shown_column
+from .modules.outline import Outline
+from .modules.rows import ModuleRows
+from .operator_tables import chosen_listing, listing
+from .options import ViewOptions
+from .record_rows import pick_columns
+
+KINDS = ("modules", "types", "operators", "kernels", "memory")
+_ALIASES = {"time": "time_ms", "memory": "allocated_bytes", "parameters": "params"}
+_TOP = 12
+
+
+def _axis(column: Column) -> Axis:
+    if column.quantity is None:
+        raise OptionError(f"{column.name!r} is not a number, so it cannot be charted.")
+    return Axis(column.heading, column.quantity)
+
+
+def _module_bars(outline: Outline, options: ViewOptions, by: str, by_type: bool) -> BarChart:
+    column = shown_column(by)
+    axis = _axis(column)
+    options = replace(options, sort_by=by, ascending=None, top=options.top or _TOP)
+    if by_type:
+        options = replace(options, group_by=("type",))
+    elif options.fold is None and not options.filters:
+        options = replace(options, fold=True)  # Otherwise a deep model gives a dozen equal bars.
+    builder = ModuleRows(outline, options, [by])
+    total = builder.footer().values.get(by, 0)
+    if total is None:
+        raise OptionError(f"This report has no {by!r}: it was not measured.")
+    rows = [row for row in builder.rows() if row.values.get(by) and (by_type or row.role is not Role.OTHER)]
+    title = f"{column.heading} by {'type' if by_type else 'module'}"
+    bars = [(row.label or "", row.values[by]) for row in rows]
+    return BarChart(title, axis, bars, total if column.additive else None)
+
+
+def _operator_bars(data: ProfileData, options: ViewOptions, table: str, by: str | None) -> BarChart:
+    if by in ("time_ms", "allocated_bytes"):
+        table = "kernels"
+        by = listing(data, table).main if by == "time_ms" else listing(data, table).measures[-1]
+    by = by or listing(data, table).main
+    keys = options.group_by or ("operator",)
+    chosen = chosen_listing(data, replace(options, table=table, group_by=keys, sort_by=by, ascending=None))
+    (column,) = pick_columns(chosen.columns, [by])
+    axis = _axis(column)
+    records = [record for record in chosen.records if (record[by] or 0) > 0]
+    bars = [(" ".join(str(record[key]) for key in keys), record[by]) for record in records[: options.top or _TOP]]
+    total = sum(record[by] for record in records) if column.additive else None
+    return BarChart(f"{column.heading} by operator", axis, bars, total)
+
+
+def _memory_over_run(data: ProfileData) -> PointChart:
+    timeline = data.memory_timeline or [[0, 0, data.root["module"]]]
+    number, held, module = max(timeline, key=lambda point: point[1])
+    return PointChart(
+        "Memory over the run",
+        Axis("Operators run", Quantity.TALLY),
+        Axis("Held by activations", Quantity.BYTES),
+        {"": [(point[0], point[1]) for point in timeline]},
+        style="steps",
+        callouts=[(number, held, f"{format_amount(Quantity.BYTES, held)} in {module}")],
+    )
+
+
+def chart_of(data: ProfileData, outline: Outline, options: ViewOptions, kind: str, by: str | None) -> Chart:
+    by = by and _ALIASES.get(by, by)
+    if kind in ("modules", "types"):
+        default = "macs" if data.root["total_macs"] else "params"
+        return _module_bars(
+            outline, options, by or options.sort_by or default, kind == "types" or bool(options.group_by)
+        )
+    if kind in ("operators", "kernels"):
+        return _operator_bars(data, options, kind, by)
+    if kind == "memory":
+        return _memory_over_run(data)
+    raise unknown_choice("kind of chart", kind, KINDS)
+
+
+def overview_charts(data: ProfileData, outline: Outline, options: ViewOptions) -> list[Chart]:
+    """Where the cost is, at the level of the table on a page."""
+    charts: list[Chart] = []
+    for name in (name for name in ("macs", "time_ms", "params") if data.root[f"total_{name}"]):
+        column = shown_column(name)
+        rows = ModuleRows(outline, replace(options, sort_by=name, ascending=None, nest=None), [name]).rows()
+        bars = [(row.label or "", row.values[name]) for row in rows if row.role is not Role.OTHER and row.values[name]]
+        charts.append(BarChart(f"{column.heading} by module", _axis(column), bars[:6], data.root[f"total_{name}"]))
+    return charts
