@@ -21,7 +21,7 @@ from torchvision import models
 from moduleprofiler import ModuleProfiler
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-from tests.small_models import CASES
+from tests.support.small_models import CASES
 
 
 def flop_counter(model, args, kwargs):

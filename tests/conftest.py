@@ -4,7 +4,7 @@ import shutil
 import pytest
 import torch
 
-from .models import timed_vision_report
+from .support.models import timed_vision_report
 
 
 def pytest_collection_modifyitems(items):

@@ -6,8 +6,8 @@ from torch import nn
 
 from moduleprofiler import ModuleProfiler
 
-from .models import Net, count, mlp, rows, total
-from .small_models import CASES
+from .support.models import Net, count, mlp, rows, total
+from .support.small_models import CASES
 
 pytestmark = pytest.mark.cuda
 

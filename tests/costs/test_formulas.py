@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from moduleprofiler import ModuleProfiler
 from moduleprofiler.capture.watching.operators import describe
 
-from .models import Net, cost_of, count, dry, total
+from ..support.models import Net, cost_of, count, dry, total
 
 aten = torch.ops.aten
 

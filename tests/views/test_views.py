@@ -10,8 +10,8 @@ from moduleprofiler import ModuleProfiler, OptionError
 from moduleprofiler.document.numbers import Quantity, column_format, format_amount
 from moduleprofiler.document.table import Role
 
-from .models import Net, count, dense, llama, llama_config, mlp, ones, random_tree, timed_vision_report, total
-from .simulated import Host, Work
+from ..support.models import Net, count, dense, llama, llama_config, mlp, ones, random_tree, timed_vision_report, total
+from ..support.simulated import Host, Work
 
 
 def shown(report, **options):

@@ -8,9 +8,9 @@ from torchvision import models
 
 from moduleprofiler import ModuleProfiler
 
-from .families import FAMILIES
-from .models import LLAMA_70B, SpeechEnhancer, count, dry, llama, llama_config, ones, rows, total
-from .small_models import CASES
+from ..support.families import FAMILIES
+from ..support.models import LLAMA_70B, SpeechEnhancer, count, dry, llama, llama_config, ones, rows, total
+from ..support.small_models import CASES
 
 
 def test_resnet18():

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from moduleprofiler import ComparisonWarning, InputError, ModuleProfiler, OptionError, Report, compare, diff
 from moduleprofiler.records.measures import Latency
 
-from .models import Net, count, dense, llama, llama_config, mlp, ones
-from .tex import compile_in_paper
+from ...support.models import Net, count, dense, llama, llama_config, mlp, ones
+from ...support.tex import compile_in_paper
 
 counting = ModuleProfiler(timing=False)
 FORMATS = ("text", "markdown", "latex", "html", "csv", "json", "excel", "svg")

@@ -22,8 +22,8 @@ from moduleprofiler import Exporter, OptionError, compare, register_exporter
 from moduleprofiler.document.text import printable
 from moduleprofiler.exporters import registry
 
-from .models import count, dense
-from .tex import compile_in_paper
+from ..support.models import count, dense
+from ..support.tex import compile_in_paper
 
 
 def markdown_page(text):

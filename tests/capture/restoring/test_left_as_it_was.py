@@ -16,7 +16,7 @@ from torch import nn, randn
 
 from moduleprofiler import InputError, ModuleProfiler, OptionError
 
-from .models import Net, count, dense, dry, mlp, total
+from ...support.models import Net, count, dense, dry, mlp, total
 
 RUNS = []
 

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from moduleprofiler import Cost, MissingValueError, ModuleProfiler, OptionError, UncountedError, UncountedWarning
 from moduleprofiler.records.columns import OWN
 
-from .models import Net, cost_of, count, dense, dry, mlp, random_tree, rows, total
+from ...support.models import Net, cost_of, count, dense, dry, mlp, random_tree, rows, total
 
 
 def column(report, name):

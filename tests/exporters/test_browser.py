@@ -8,8 +8,8 @@ from torch import nn, randn
 
 from moduleprofiler import compare
 
-from .conftest import program
-from .models import count, dense, mlp
+from ..conftest import program
+from ..support.models import count, dense, mlp
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 

@@ -11,10 +11,10 @@ from torchvision import models
 from moduleprofiler import ModuleProfiler, get_default_io_size_map, get_default_ops_map
 from moduleprofiler.utils import ops_to_flops, realtime_factor
 
+from ..support.models import Net, mlp
+from ..support.simulated import Host, SimulatedCuda, Work
+from ..support.tex import compile_in_paper
 from .classic_results import RESULTS
-from .models import Net, mlp
-from .simulated import Host, SimulatedCuda, Work
-from .tex import compile_in_paper
 
 HOST_KEYS = ["intraop_threads", "interop_threads", "host_name", "os", "os_release", "cpu_count", "total_memory", "gpu"]
 FEW = {"num_iters": 4, "drop_first": 1}

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from moduleprofiler import ModuleProfiler, OptionError, ProfilerActiveError, load
 
-from .models import Net, count, dense, dry, mlp, rows
+from ..support.models import Net, count, dense, dry, mlp, rows
 
 MIB = 2**20
 

@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from .conftest import program
+from ..conftest import program
 
 
 def compile_in_paper(body, folder, packages=("booktabs",), options="twocolumn"):

@@ -12,8 +12,8 @@ from torchvision import models
 
 from moduleprofiler import InputError, ModuleProfiler
 
-from .models import Net, dense, mlp, rows, total
-from .simulated import Host
+from ..support.models import Net, dense, mlp, rows, total
+from ..support.simulated import Host
 
 
 def train(model, *inputs, optimizer=None, **settings):

@@ -13,9 +13,9 @@ from torch import randn
 from moduleprofiler import ModuleProfiler, ReportFileError, load
 from moduleprofiler.records import saving
 
-from .models import mlp, random_tree
+from ..support.models import mlp, random_tree
 
-SAMPLES = sorted(Path(__file__).with_name("saved_reports").glob("*.json"))
+SAMPLES = sorted((Path(__file__).parents[1] / "saved_reports").glob("*.json"))
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -8,10 +8,10 @@ from torchvision import models
 
 from moduleprofiler import ExportError, ModuleProfiler, OptionError
 
-from .conftest import program
-from .families import FAMILIES
-from .models import LLAMA_70B, SpeechEnhancer, count, llama, mlp, ones, timed_vision_report
-from .tex import compile_document, compile_in_paper
+from ...conftest import program
+from ...support.families import FAMILIES
+from ...support.models import LLAMA_70B, SpeechEnhancer, count, llama, mlp, ones, timed_vision_report
+from ...support.tex import compile_document, compile_in_paper
 
 timed = ModuleProfiler(iterations=3, warmup=1).profile
 

@@ -15,8 +15,8 @@ from moduleprofiler.analyzers.timing.clocks import HostClock
 from moduleprofiler.records.measures import Latency
 from moduleprofiler.runs import progress
 
-from .models import Net, count, dense, mlp, rows, total
-from .simulated import Host, SimulatedCuda, Work
+from ...support.models import Net, count, dense, mlp, rows, total
+from ...support.simulated import Host, SimulatedCuda, Work
 
 
 def times(report, name="time_ms"):

@@ -15,12 +15,12 @@ from moduleprofiler import load
 from moduleprofiler.cli import values
 from moduleprofiler.cli.main import main
 
-from .families import FAMILIES
-from .models import LLAMA_70B
-from .tex import compile_in_paper
+from ..support.families import FAMILIES
+from ..support.models import LLAMA_70B
+from ..support.tex import compile_in_paper
 
 COMMAND = str(Path(sysconfig.get_path("scripts"), "moduleprofiler"))
-SAMPLE = str(Path(__file__).with_name("saved_reports") / "version_1.json")
+SAMPLE = str(Path(__file__).parents[1] / "saved_reports" / "version_1.json")
 OWN_FILE = """
 import torch
 from torch import nn
