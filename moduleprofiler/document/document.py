@@ -1,11 +1,12 @@
 """All that an exporter sees."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from .charts import Chart
 from .numbers import Quantity, format_amount
+from .page import Explorer as Explorer
 from .table import Table
 
 
@@ -23,18 +24,6 @@ class Figure:
     @property
     def text(self) -> str:
         return format_amount(self.quantity, self.value)
-
-
-@dataclass(frozen=True)
-class Explorer:
-    """The whole tree, for a format in which the reader opens and closes rows."""
-
-    table: Table
-    # By title: the key, in each row's values, of a measure that can size the icicle chart.
-    measures: Mapping[str, str]
-    # By module name: its operators, as rows of text under `operator_headings`.
-    operators: Mapping[str, list[list[str]]]
-    operator_headings: list[str]
 
 
 @dataclass(frozen=True)

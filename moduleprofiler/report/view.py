@@ -15,9 +15,10 @@ from ..views.fields import chosen_records, data_table
 from ..views.frames import to_frame
 from ..views.modules.block_values import shown_column
 from ..views.modules.outline import Outline
-from ..views.modules.tables import column_names, explorer_of, module_table
+from ..views.modules.tables import column_names, module_table
 from ..views.operator_tables import Listing, chosen_listing, listing, listing_table, shown_columns
 from ..views.options import ViewOptions
+from ..views.page.explorer import explorer_of
 from .exportable import Exportable
 
 if TYPE_CHECKING:

@@ -257,3 +257,15 @@ def _look_through(entry: Entry, *, only_single: bool = False) -> tuple[Entry, li
         own += entry.own
         labels.append(entry.block.label)
     return entry, own, labels
+
+
+def default_entry(outline: Outline) -> Entry:
+    return ModuleRows(outline, ViewOptions(), ["params", "macs"]).default_entry()
+
+
+def footer_of(outline: Outline, names: list[str]) -> Row:
+    return ModuleRows(outline, ViewOptions(), names).footer()
+
+
+def module_rows(outline: Outline, options: ViewOptions, names: list[str]) -> list[Row]:
+    return ModuleRows(outline, options, names).rows()

@@ -1,28 +1,21 @@
-"""The tables of modules: one for a page, and the whole tree for a format that folds."""
+"""The table of modules."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from ...document.document import Explorer
-from ...document.numbers import Quantity, format_amount
 from ...document.table import Role, Row, Table
 from ...errors import unknown_choice
 from ...records.data import ProfileData, Record
-from ...records.shapes import format_shapes
 from ..context import notes_for
 from ..fields import make_table
 from ..operator_tables import listing
 from ..options import ViewOptions
 from ..record_rows import group_records, sort_records
-from .block_values import BlockValues, own_name, shown_column
-from .outline import Block, Cover, Outline
+from .block_values import own_name, shown_column
+from .outline import Outline
 from .rows import ModuleRows
 
-_ICICLE_MEASURES = {"MACs": "macs", "Parameters": "params", "Time": "time_ms", "Memory": "allocated_bytes"}
-_MOST_OPERATORS_PER_MODULE = 30
 
-
-def _measured(data: ProfileData, *names: str) -> list[str]:
+def measured(data: ProfileData, *names: str) -> list[str]:
     return [name for name in names if data.root[f"total_{name}"] is not None]
 
 
@@ -32,14 +25,14 @@ def column_names(data: ProfileData, options: ViewOptions) -> list[str]:
     else:
         names = ["modules"] if options.group_by else ["type", "output_shapes"]
         names += ["params", "macs" if data.root["total_macs"] or not data.root["total_flops"] else "flops"]
-        names += _measured(data, "backward_macs", "time_ms", "backward_time_ms", "saved_bytes")
+        names += measured(data, "backward_macs", "time_ms", "backward_time_ms", "saved_bytes")
         names += [options.sort_by] if options.sort_by and own_name(options.sort_by) not in names else []
     first = "type" if options.group_by else "module"
     names = [first, *(name for name in names if name != "module")]
     return list(dict.fromkeys(shown_column(name).name for name in names))
 
 
-def _by_module(records: list[Record]) -> dict[str, list[Record]]:
+def by_module(records: list[Record]) -> dict[str, list[Record]]:
     groups: dict[str, list[Record]] = {}
     for record in records:
         groups.setdefault(record["module"], []).append(record)
@@ -51,13 +44,13 @@ def _with_operators(data: ProfileData, builder: ModuleRows, rows: list[Row], nes
     if nest not in ("operators", "kernels"):
         raise unknown_choice("value of nest", nest, ("operators", "kernels"))
     source = listing(data, nest)
-    by_module = _by_module([record for record in source.records if record.get("phase", "forward") == "forward"])
+    records_of = by_module([record for record in source.records if record.get("phase", "forward") == "forward"])
     for row in rows:
         yield row
         if row.role not in (Role.ITEM, Role.OWN):
             continue
         members = builder.outline.covered(builder.blocks[id(row)][1])
-        records = [record for member in members for record in by_module.get(data.modules[member]["module"], ())]
+        records = [record for member in members for record in records_of.get(data.modules[member]["module"], ())]
         grouped, columns = group_records(records, source.columns, ["operator"])
         for record in sort_records(grouped, columns, source.main, None):
             values = record if nest == "operators" else {"calls": record["calls"], "time_ms": record[source.main]}
@@ -85,79 +78,3 @@ def module_table(data: ProfileData, outline: Outline, options: ViewOptions) -> T
         optional=() if options.columns or options.group_by else ("type", "output_shapes"),
         notes=notes,
     )
-
-
-class _WholeTree:
-    """Every module, with a row for each run of like blocks above its members."""
-
-    def __init__(self, outline: Outline, options: ViewOptions, names: list[str]) -> None:
-        self._outline, self._options = outline, options
-        self._values = BlockValues(outline, ["module", "description", *names, *_ICICLE_MEASURES.values()])
-        opened = ModuleRows(outline, ViewOptions(), ["params", "macs"]).default_entry().walk()
-        self._open = {e.block.members[0] for e in opened if e.parts is not None and len(e.block.members) == 1}
-
-    def rows_of(self, block: Block, indent: int) -> Iterator[Row]:
-        outline, first = self._outline, block.members[0]
-        if block.is_run:
-            stem = block.name.removesuffix(block.label)
-            parts = [Block(stem + outline.keys[member], outline.keys[member], [member]) for member in block.members]
-        else:
-            parts = outline.parts(block, fold=self._options.fold is not False, hide_idle=False)
-        values = self._values.of(block)
-        if first:
-            if not block.is_run and first not in self._open and (stage := outline.as_stage(block)) is not None:
-                values["type"] = outline.type_text(stage)
-                parts = outline.parts(block, fold=False, hide_idle=False)
-            row = Row(
-                values, Role.GROUP if parts else Role.ITEM, indent, self._options.labels.get(block.name, block.label)
-            )
-            row.is_open = first in self._open and not block.is_run
-            if not parts and outline.modules[first]["total_params"] and values.get("params") == 0:
-                row.texts = {"params": "tied"}
-            yield row
-        elif not parts:
-            yield Row(values, label=outline.modules[0]["type"])
-        for part in parts:
-            yield from self.rows_of(part, indent + bool(first))
-        if parts and not block.is_run:
-            own = self._values.of(replace(block, cover=Cover.OWN))
-            if self._values.has_cost(own):
-                kept = {key: value for key, value in own.items() if own_name(key) or key == "module"}
-                yield Row(kept, Role.OWN, indent + bool(first), "(own)")
-
-
-def _operators_by_module(data: ProfileData) -> dict[str, list[list[str]]]:
-    def amount(value: int | None) -> str:
-        return "uncounted" if value is None else format_amount(Quantity.COUNT, value)
-
-    return {
-        module: [
-            [
-                record["operator"] + ("" if record["phase"] == "forward" else f" ({record['phase']})"),
-                format_shapes(record["input_shapes"], most=4),
-                f"{record['calls']:,}",
-                amount(record["macs"]),
-                amount(record["flops"]),
-            ]
-            for record in records[:_MOST_OPERATORS_PER_MODULE]
-        ]
-        + ([[f"and {more} more", *[""] * 4]] if (more := len(records) - _MOST_OPERATORS_PER_MODULE) > 0 else [])
-        for module, records in _by_module(data.operators).items()
-    }
-
-
-def explorer_of(data: ProfileData, outline: Outline, options: ViewOptions, table: Table) -> Explorer:
-    """The whole tree, or `table` itself if the view chooses rows."""
-    if not options.selects_rows:
-        measures = _measured(data, "params", "macs", "flops", "backward_macs", "time_ms", "backward_time_ms")
-        default = ["module", "type", "output_shapes", "calls", *measures, *_measured(data, "saved_bytes")]
-        names = column_names(data, options) if options.columns else [*default, "allocated_bytes", "peak_bytes"]
-        rows = list(_WholeTree(outline, options, names).rows_of(outline.root, 0))
-        footer = ModuleRows(outline, options, names).footer()
-        notes = notes_for(data, names)
-        notes[2:2] = ["A group's row is the sum of the rows inside it. (own) is a module's part outside its children."]
-        if any(row.texts for row in rows):
-            notes.insert(3, "Tied parameters are counted once, where they first appear.")
-        table = make_table("Modules", map(shown_column, names), rows, footer, labels=options.labels, notes=notes)
-    sizes = {title: key for title, key in _ICICLE_MEASURES.items() if any(row.values.get(key) for row in table.rows)}
-    return Explorer(table, sizes, _operators_by_module(data), ["Operator", "Inputs", "Calls", "MACs", "FLOPs"])
