@@ -17,8 +17,8 @@ from ...views import context
 from ...views.fields import make_table
 from ...views.record_rows import pick_columns
 from ..report import Report
+from ..result_table import ResultTable
 from .comparability import caveats, check_reports, shared_notes, warn_of_mismatches
-from .result_table import ResultTable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

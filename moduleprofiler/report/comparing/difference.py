@@ -10,8 +10,8 @@ from ...records.data import ProfileData, Record
 from ...views.modules.selection import PAGE_ROWS
 from ...views.record_rows import records_table
 from ..report import Report
+from ..result_table import ResultTable
 from .comparability import caveats, check_reports, shared_notes, warn_of_mismatches
-from .result_table import ResultTable
 
 _COUNTS = ("params", "trainable_params", "param_bytes", "buffer_bytes", "macs", "flops", "backward_macs")
 _MEASURES = (*_COUNTS, "time_ms")

@@ -14,8 +14,8 @@ from ...views import context
 from ...views.fields import make_table
 from ...views.record_rows import pick_columns
 from ..report import Report
+from ..result_table import ResultTable
 from .polynomial import MOST_DEGREE, Formula
-from .result_table import ResultTable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,17 +5,17 @@ import copy
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ...document.charts import Chart
-from ...document.document import Document
-from ...document.table import Table
-from ...records.columns import Column
-from ...records.data import Record
-from ...records.saving import plain_records
-from ...views.fields import data_table
-from ...views.frames import to_frame
-from ...views.options import ViewOptions
-from ...views.record_rows import pick_columns, sort_records
-from ..exportable import Exportable
+from ..document.charts import Chart
+from ..document.document import Document
+from ..document.table import Table
+from ..records.columns import Column
+from ..records.data import Record
+from ..records.saving import plain_records
+from ..views.fields import data_table
+from ..views.frames import to_frame
+from ..views.options import ViewOptions
+from ..views.record_rows import pick_columns, sort_records
+from .exportable import Exportable
 
 if TYPE_CHECKING:
     import pandas as pd
