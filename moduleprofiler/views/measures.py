@@ -1,0 +1,190 @@
+"""Every measure of a whole model, declared once for headline figures, comparisons, sweeps and budgets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from ..document.document import Figure
+from ..document.numbers import Quantity, format_amount
+from ..records.columns import Column, Kind
+from ..records.data import ProfileData
+
+Topic = Literal["counts", "time", "memory"]
+Direction = Literal["higher", "lower"]
+
+# With fewer runs, the 99th percentile is only the slowest one.
+_RUNS_FOR_P99 = 100
+
+
+@dataclass(frozen=True)
+class Headline:
+    """How a measure stands among the figures at the head of a report."""
+
+    # Letters only: it names a LaTeX command.
+    key: str
+    title: str
+    detail: Callable[[ProfileData], str] = lambda data: ""
+    when: Callable[[ProfileData], object] = lambda data: True
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    heading: str
+    quantity: Quantity
+    # None where it was not measured, or does not apply.
+    read: Callable[[ProfileData], float | None]
+    headline: Headline | None = None
+    # Which of a report's notes bear on it.
+    topic: Topic = "counts"
+    better: Direction = "lower"
+    # An operator without a formula leaves it too low.
+    needs_formulas: bool = False
+    # What a table that shows it must say.
+    note: str = ""
+
+    @property
+    def column(self) -> Column:
+        return Column(self.name, self.heading, Kind.INTEGER if self.quantity.is_whole else Kind.REAL, self.quantity)
+
+    def is_lower_bound(self, data: ProfileData) -> bool:
+        return self.needs_formulas and bool(data.uncounted)
+
+
+def _work(name: str, heading: str, read: Callable[[ProfileData], int | None], headline: Headline | None) -> Measure:
+    return Measure(name, heading, Quantity.COUNT, read, headline, needs_formulas=True)
+
+
+def _memory(
+    name: str, heading: str, read: Callable[[ProfileData], int | None], headline: Headline, note: str = ""
+) -> Measure:
+    return Measure(name, heading, Quantity.BYTES, read, headline, "memory", note=note)
+
+
+def _step_flops(data: ProfileData) -> int | None:
+    backward = data.root["total_backward_flops"]
+    return None if backward is None else int(data.root["total_flops"] + backward)
+
+
+def _latency_spread(data: ProfileData) -> str:
+    if data.latency is None or len(data.latency.samples_ms) < 2:
+        return ""
+    if len(data.latency.samples_ms) < _RUNS_FOR_P99:
+        return f"IQR {format_amount(Quantity.MILLISECONDS, data.latency.iqr_ms)}"
+    return f"p99 {format_amount(Quantity.MILLISECONDS, data.latency.p99_ms)}"
+
+
+def batch_size(data: ProfileData) -> int | None:
+    """The first axis of the first input. None if that cannot be the batch, or the model was not called just once."""
+    shapes = [tensor["shape"] for argument in data.inputs for tensor in argument["tensors"]]
+    if data.root["calls"] != 1 or not shapes or len(shapes[0]) < 2:
+        return None
+    size: int | None = shapes[0][0]
+    return size
+
+
+def throughput(data: ProfileData, amount: float | None) -> float | None:
+    """Units per second at the median latency, given the amount that one run processes."""
+    return amount * 1000 / data.median_ms if amount and data.median_ms else None
+
+
+_ALL = (
+    Measure("params", "Params", Quantity.COUNT, lambda d: d.root["total_params"], Headline("Params", "Parameters")),
+    Measure(
+        "trainable_params",
+        "Trainable",
+        Quantity.COUNT,
+        lambda d: d.root["total_trainable_params"],
+        Headline("Trainable", "Trainable", when=lambda d: d.root["total_params"] != d.root["total_trainable_params"]),
+    ),
+    _work("macs", "MACs", lambda d: d.root["total_macs"], Headline("Macs", "MACs")),
+    _work("flops", "FLOPs", lambda d: d.root["total_flops"], Headline("Flops", "FLOPs")),
+    _work(
+        "backward_macs", "Bwd MACs", lambda d: d.root["total_backward_macs"], Headline("BackwardMacs", "Backward MACs")
+    ),
+    _work("backward_flops", "Bwd FLOPs", lambda d: d.root["total_backward_flops"], None),
+    _work(
+        "step_flops", "Step FLOPs", _step_flops, Headline("StepFlops", "Step FLOPs", lambda d: "forward and backward")
+    ),
+    Measure(
+        "latency_ms",
+        "Latency",
+        Quantity.MILLISECONDS,
+        lambda d: d.median_ms,
+        Headline("Latency", "Latency", _latency_spread),
+        "time",
+    ),
+    Measure("latency_iqr_ms", "IQR", Quantity.MILLISECONDS, lambda d: d.latency and d.latency.iqr_ms, topic="time"),
+    Measure(
+        "throughput",
+        "Throughput",
+        Quantity.PLAIN,
+        lambda d: throughput(d, batch_size(d)),
+        topic="time",
+        better="higher",
+    ),
+    _memory("param_bytes", "Weights", lambda d: d.memory.weight_bytes, Headline("Weights", "Weights")),
+    _memory(
+        "buffer_bytes",
+        "Buffers",
+        lambda d: d.memory.buffer_bytes,
+        Headline("Buffers", "Buffers", when=lambda d: d.memory.buffer_bytes),
+    ),
+    _memory("gradient_bytes", "Gradients", lambda d: d.memory.gradient_bytes, Headline("Gradients", "Gradients")),
+    _memory(
+        "optimizer_bytes",
+        "Optimizer",
+        lambda d: d.memory.optimizer_bytes,
+        Headline("OptimizerState", "Optimizer state"),
+    ),
+    _memory(
+        "saved_bytes",
+        "Saved",
+        lambda d: d.memory.saved_bytes,
+        Headline("Saved", "Saved activations"),
+        "Saved: activations kept for the backward pass.",
+    ),
+    _memory(
+        "peak_bytes",
+        "Activations",
+        lambda d: d.memory.peak_activation_bytes,
+        Headline("PeakActivations", "Peak activations"),
+    ),
+    _memory(
+        "retained_bytes",
+        "Kept",
+        lambda d: d.memory.retained_bytes,
+        Headline("Retained", "Retained", lambda d: "outputs and caches"),
+        "Kept: outputs and caches that outlive the run.",
+    ),
+    _memory(
+        "peak_memory_bytes",
+        "Memory",
+        lambda d: d.memory.peak_bytes,
+        Headline("PeakMemory", "Peak memory", lambda d: "with weights"),
+        "Memory is the peak of all tensors, weights included.",
+    ),
+    _memory(
+        "allocator_peak_bytes",
+        "Allocator",
+        lambda d: d.memory.allocator_peak_bytes,
+        Headline("AllocatorPeak", "Allocator peak", lambda d: "whole process"),
+        "Allocator: the peak of the whole process.",
+    ),
+    Measure(
+        "communicated_bytes",
+        "Sent",
+        Quantity.BYTES,
+        lambda d: d.root["total_communicated_bytes"],
+        Headline("Communicated", "Communicated", when=lambda d: d.root["total_communicated_bytes"]),
+    ),
+)
+MEASURES = {measure.name: measure for measure in _ALL}
+
+
+def headline_figures(data: ProfileData) -> list[Figure]:
+    return [
+        Figure(headline.key, headline.title, measure.quantity, value, headline.detail(data))
+        for measure in MEASURES.values()
+        if (headline := measure.headline) and headline.when(data) and (value := measure.read(data)) is not None
+    ]
