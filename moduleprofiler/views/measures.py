@@ -66,6 +66,10 @@ def _step_flops(data: ProfileData) -> int | None:
     return None if backward is None else int(data.root["total_flops"] + backward)
 
 
+def _latency_iqr(data: ProfileData) -> float | None:
+    return None if data.latency is None else data.latency.iqr_ms
+
+
 def _latency_spread(data: ProfileData) -> str:
     if data.latency is None or len(data.latency.samples_ms) < 2:
         return ""
@@ -114,7 +118,7 @@ _ALL = (
         Headline("Latency", "Latency", _latency_spread),
         "time",
     ),
-    Measure("latency_iqr_ms", "IQR", Quantity.MILLISECONDS, lambda d: d.latency and d.latency.iqr_ms, topic="time"),
+    Measure("latency_iqr_ms", "IQR", Quantity.MILLISECONDS, _latency_iqr, topic="time"),
     Measure(
         "throughput",
         "Throughput",
