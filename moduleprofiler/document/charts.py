@@ -33,4 +33,25 @@ class PointChart:
     callouts: list[tuple[float, float, str]] = field(default_factory=list)
 
 
-Chart = BarChart | PointChart
+@dataclass(frozen=True)
+class RooflinePoint:
+    label: str
+    # Points of one group share a colour.
+    group: str
+    # FLOPs per byte, FLOPs per second, and the share of the time from 0 to 1.
+    intensity: float
+    rate: float
+    share: float
+
+
+@dataclass(frozen=True)
+class RooflineChart:
+    title: str
+    # Peak FLOPs per second, by label.
+    roofs: dict[str, float]
+    # Bytes per second.
+    bandwidth: float
+    points: list[RooflinePoint]
+
+
+Chart = BarChart | PointChart | RooflineChart

@@ -10,12 +10,12 @@ from ..records.columns import Column
 from ..records.data import ProfileData
 from .modules.block_values import shown_column
 from .modules.outline import Outline
-from .modules.rows import ModuleRows
+from .modules.rows import footer_of, module_rows
 from .operator_tables import chosen_listing, listing
 from .options import ViewOptions
 from .record_rows import pick_columns
 
-KINDS = ("modules", "types", "operators", "kernels", "memory")
+KINDS = ("modules", "types", "operators", "kernels", "collectives", "memory")
 _ALIASES = {"time": "time_ms", "memory": "allocated_bytes", "parameters": "params"}
 _TOP = 12
 
@@ -34,18 +34,21 @@ def _module_bars(outline: Outline, options: ViewOptions, by: str, by_type: bool)
         options = replace(options, group_by=("type",))
     elif options.fold is None and not options.filters:
         options = replace(options, fold=True)  # Otherwise a deep model gives a dozen equal bars.
-    builder = ModuleRows(outline, options, [by])
-    total = builder.footer().values.get(by, 0)
+    total = footer_of(outline, [by]).values.get(by, 0)
     if total is None:
         raise OptionError(f"This report has no {by!r}: it was not measured.")
-    rows = [row for row in builder.rows() if row.values.get(by) and (by_type or row.role is not Role.OTHER)]
+    rows = [
+        row
+        for row in module_rows(outline, options, [by])
+        if row.values.get(by) and (by_type or row.role is not Role.OTHER)
+    ]
     title = f"{column.heading} by {'type' if by_type else 'module'}"
     bars = [(row.label or "", row.values[by]) for row in rows]
     return BarChart(title, axis, bars, total if column.additive else None)
 
 
 def _operator_bars(data: ProfileData, options: ViewOptions, table: str, by: str | None) -> BarChart:
-    if by in ("time_ms", "allocated_bytes"):
+    if by in ("time_ms", "allocated_bytes") and table != "collectives":
         table = "kernels"
         by = listing(data, table).main if by == "time_ms" else listing(data, table).measures[-1]
     by = by or listing(data, table).main
@@ -56,7 +59,8 @@ def _operator_bars(data: ProfileData, options: ViewOptions, table: str, by: str 
     records = [record for record in chosen.records if (record[by] or 0) > 0]
     bars = [(" ".join(str(record[key]) for key in keys), record[by]) for record in records[: options.top or _TOP]]
     total = sum(record[by] for record in records) if column.additive else None
-    return BarChart(f"{column.heading} by operator", axis, bars, total)
+    subject = " and ".join(chosen.columns[key].heading.lower() for key in keys)
+    return BarChart(f"{column.heading} by {subject}", axis, bars, total)
 
 
 def _memory_over_run(data: ProfileData) -> PointChart:
@@ -72,6 +76,10 @@ def _memory_over_run(data: ProfileData) -> PointChart:
     )
 
 
+def memory_charts(data: ProfileData) -> list[Chart]:
+    return [_memory_over_run(data)] if len(data.memory_timeline) > 1 else []
+
+
 def chart_of(data: ProfileData, outline: Outline, options: ViewOptions, kind: str, by: str | None) -> Chart:
     by = by and _ALIASES.get(by, by)
     if kind in ("modules", "types"):
@@ -79,7 +87,7 @@ def chart_of(data: ProfileData, outline: Outline, options: ViewOptions, kind: st
         return _module_bars(
             outline, options, by or options.sort_by or default, kind == "types" or bool(options.group_by)
         )
-    if kind in ("operators", "kernels"):
+    if kind in ("operators", "kernels", "collectives"):
         return _operator_bars(data, options, kind, by)
     if kind == "memory":
         return _memory_over_run(data)
@@ -88,10 +96,12 @@ def chart_of(data: ProfileData, outline: Outline, options: ViewOptions, kind: st
 
 def overview_charts(data: ProfileData, outline: Outline, options: ViewOptions) -> list[Chart]:
     """Where the cost is, at the level of the table on a page."""
+    if options.table != "modules":
+        return [chart_of(data, outline, options, options.table, None)]
     charts: list[Chart] = []
     for name in (name for name in ("macs", "time_ms", "params") if data.root[f"total_{name}"]):
         column = shown_column(name)
-        rows = ModuleRows(outline, replace(options, sort_by=name, ascending=None, nest=None), [name]).rows()
+        rows = module_rows(outline, replace(options, sort_by=name, ascending=None, nest=None), [name])
         bars = [(row.label or "", row.values[name]) for row in rows if row.role is not Role.OTHER and row.values[name]]
         charts.append(BarChart(f"{column.heading} by module", _axis(column), bars[:6], data.root[f"total_{name}"]))
     return charts

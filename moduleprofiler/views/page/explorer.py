@@ -14,6 +14,7 @@ from ..modules.block_values import BlockValues, own_name, shown_column
 from ..modules.outline import Block, Cover, Outline
 from ..modules.rows import default_entry, footer_of
 from ..modules.tables import by_module, column_names, measured
+from ..operator_tables import chosen_listing, listing_table
 from ..options import ViewOptions
 
 _ICICLE_MEASURES = {"MACs": "macs", "Parameters": "params", "Time": "time_ms", "Memory": "allocated_bytes"}
@@ -81,6 +82,9 @@ def _operators_by_module(data: ProfileData) -> dict[str, list[list[str]]]:
 
 def explorer_of(data: ProfileData, outline: Outline, options: ViewOptions, table: Table) -> Explorer:
     """The whole tree, or `table` itself if the view chooses rows."""
+    if options.table != "modules":
+        chosen = chosen_listing(data, options)
+        return Explorer(listing_table(data, chosen, replace(options, top=options.top or len(chosen.records) or 1)))
     if not options.selects_rows:
         measures = measured(data, "params", "macs", "flops", "backward_macs", "time_ms", "backward_time_ms")
         default = ["module", "type", "output_shapes", "calls", *measures, *measured(data, "saved_bytes")]
