@@ -1,1 +1,1 @@
-"""The command line, and the model sources that it knows."""
+"""The command line."""

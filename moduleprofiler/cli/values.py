@@ -4,13 +4,10 @@ import re
 from argparse import ArgumentTypeError
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import NamedTuple
 
+from ..sources.request import TensorSpec
 
-class TensorSpec(NamedTuple):
-    name: str | None
-    shape: tuple[int, ...]
-    dtype: str | None
+_MISSING = ("", "-", "--", "–", "—", "?", "n/a", "na", "nan", "none", "null")
 
 
 def tensor_spec(text: str) -> TensorSpec:
@@ -42,6 +39,24 @@ def assignment(text: str) -> tuple[str, str]:
     if not equals or not name:
         raise ArgumentTypeError(f"{text!r} has no NAME= before its value")
     return name, value
+
+
+def lower_names(text: str) -> list[str]:
+    return names(text.lower())
+
+
+def column_of_cells(text: str) -> tuple[str, tuple[str, ...]]:
+    heading, cells = assignment(text)
+    return heading, tuple(cell.strip() for cell in cells.split(","))
+
+
+def cell(text: str) -> float | str | None:
+    if text.lower() in _MISSING:
+        return None
+    try:
+        return int(text) if text.isdecimal() else float(text.removesuffix("%"))
+    except ValueError:
+        return text
 
 
 def _amount(text: str, units: Mapping[str, int | Decimal], example: str) -> Decimal:

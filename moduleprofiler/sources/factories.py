@@ -11,9 +11,9 @@ from types import ModuleType
 from torch import nn
 
 from ..capture.arguments import as_arguments
-from ..capture.watching.tracker import Arguments
 from ..errors import InputError, OptionError, unknown_choice
-from .subject import Subject
+from .request import Request
+from .subject import Arguments, Subject
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -43,7 +43,7 @@ def _import(place: str) -> ModuleType:
         raise OptionError(f"{place!r} is not a Python module, nor one of torchvision:, timm: and hf:.") from None
 
 
-def from_factory(source: str) -> Subject:
+def from_factory(source: str, request: Request) -> Subject:
     place, _, name = source.rpartition(":")
     module = _import(place)
     try:

@@ -1,16 +1,15 @@
 """Models from transformers, by their hub name or from a local folder."""
 
 import functools
-from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ..capture.arguments import forward_signature
-from ..capture.watching.tracker import Arguments
 from ..errors import OptionError
-from .subject import Subject, building, dtype_named, require
+from .request import Request
+from .subject import Arguments, Subject, building, dtype_named, require
 
 _TOKENS = 128
 _AUDIO_SAMPLES = 16_000
@@ -43,18 +42,18 @@ def _model_class(transformers: Any, config: Any, trusted: bool) -> Any:
     return transformers.AutoModelForCausalLM if is_causal and not is_encoder else transformers.AutoModel
 
 
-def _build(transformers: Any, name: str, options: Namespace) -> Any:
-    trusted = options.trust_remote_code
+def _build(transformers: Any, name: str, request: Request) -> Any:
+    trusted = request.trust_remote_code
     config = _config(transformers, name, trusted)
     kind = _model_class(transformers, config, trusted)
     declared = config.dtype if isinstance(getattr(config, "dtype", None), torch.dtype) else torch.float32
-    dtype = dtype_named(options.dtype) if options.dtype else declared
-    if options.pretrained and not options.dry_run:
+    dtype = dtype_named(request.dtype) if request.dtype else declared
+    if request.pretrained and not request.shapes_only:
         try:
             return kind.from_pretrained(name, use_safetensors=True, trust_remote_code=trusted, dtype=dtype)
         except OSError as error:
             raise OptionError(f"Could not load safetensors weights for {name!r}: {error}") from None
-    with building(options):
+    with building(request):
         if issubclass(kind, transformers.PreTrainedModel):
             return kind._from_config(config, dtype=dtype)
         return kind.from_config(config, trust_remote_code=trusted, dtype=dtype)
@@ -66,10 +65,10 @@ def _setting(config: Any, *names: str, default: Any = None) -> Any:
     return next((value for part in parts for name in names if (value := getattr(part, name, None))), default)
 
 
-def _token_ids(transformers: Any, name: str, config: Any, options: Namespace) -> torch.Tensor:
-    if options.prompt is not None:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=options.trust_remote_code)
-        ids: torch.Tensor = tokenizer(options.prompt, return_tensors="pt")["input_ids"]
+def _token_ids(transformers: Any, name: str, config: Any, request: Request) -> torch.Tensor:
+    if request.prompt is not None:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=request.trust_remote_code)
+        ids: torch.Tensor = tokenizer(request.prompt, return_tensors="pt")["input_ids"]
         if not ids.numel():
             raise OptionError(f"The prompt has no tokens, or {name} has no tokenizer. Use --tokens.")
         return ids
@@ -80,7 +79,7 @@ def _token_ids(transformers: Any, name: str, config: Any, options: Namespace) ->
     return torch.randint(
         vocabulary // 4,
         vocabulary // 2 + 1,
-        (1, options.tokens or min(_TOKENS, positions if positions > 0 else _TOKENS)),
+        (1, request.tokens or min(_TOKENS, positions if positions > 0 else _TOKENS)),
     )
 
 
@@ -101,18 +100,18 @@ def _media(model: Any, name: str) -> torch.Tensor:
     raise OptionError(f"There is no default for this model's {name}. Give it with --input {name}=SHAPE.")
 
 
-def from_hugging_face(name: str, options: Namespace) -> Subject:
+def from_hugging_face(name: str, request: Request) -> Subject:
     transformers = require("transformers", "transformers")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    model = _build(transformers, name, options)
+    model = _build(transformers, name, request)
     signature = forward_signature(model)
     accepted = set(signature.parameters if signature else ())
     main = model.main_input_name
     has_decoder = "decoder_input_ids" in accepted and model.config.is_encoder_decoder
     # Such as CLIP, which needs a text and an image.
     is_paired = {"input_ids", "pixel_values", "return_loss"} <= accepted
-    ids = functools.cache(lambda: _token_ids(transformers, name, model.config, options))
+    ids = functools.cache(lambda: _token_ids(transformers, name, model.config, request))
 
     def complete(arguments: Arguments) -> Arguments:
         args, kwargs = arguments

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..capture.watching.tracker import Arguments
-from ..cli.values import TensorSpec
 from ..errors import OptionError, unknown_choice
+from .request import Request, TensorSpec
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 _DTYPE_ALIASES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp64": "float64", "int": "int64"}
 
@@ -48,14 +48,14 @@ def dtype_named(name: str) -> torch.dtype:
     return dtype
 
 
-def building(options: Namespace) -> contextlib.AbstractContextManager[object]:
+def building(request: Request) -> contextlib.AbstractContextManager[object]:
     """For a dry run, a library model is built on the meta device, and has no weights."""
-    return torch.device("meta") if options.dry_run or options.device == "meta" else contextlib.nullcontext()
+    return torch.device("meta") if request.shapes_only else contextlib.nullcontext()
 
 
-def build(make: Callable[[], nn.Module], options: Namespace) -> nn.Module:
+def build(make: Callable[[], nn.Module], request: Request) -> nn.Module:
     try:
-        with building(options):
+        with building(request):
             return make()
     except (RuntimeError, NotImplementedError) as error:
         # Some constructors compute their widths with tensors. Such a model is built for real, and still not run.

@@ -1,17 +1,17 @@
 """Models from torchvision and timm."""
 
+import difflib
 import inspect
-from argparse import Namespace
 from typing import Any
 
 import torch
 
-from ..capture.watching.tracker import Arguments
 from ..errors import OptionError, unknown_choice
-from .subject import Subject, build, images, require
+from .request import Request
+from .subject import Arguments, Subject, build, images, require
 
 # Where the weights' own preprocessing gives no size: the one behind torchvision's published figures, or a usual one.
-_SIDES = {"detection": (800, 800), "optical_flow": (520, 960)}
+_SIDES = {"detection": (800, 800), "optical_flow": (512, 512)}
 _FRAMES = 16
 
 
@@ -35,11 +35,17 @@ def _with_boxes(arguments: Arguments) -> Arguments:
     return (pictures, [dict(target) for _ in pictures]), {}
 
 
-def from_torchvision(name: str, options: Namespace) -> Subject:
+def _unknown_name(name: str, known: list[str]) -> OptionError:
+    near = difflib.get_close_matches(name.lower(), known, n=3)
+    guess = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+    return OptionError(f"Unknown torchvision model {name!r}.{guess} For another library: hf:{name} or timm:{name}.")
+
+
+def from_torchvision(name: str, request: Request) -> Subject:
     models = require("torchvision", "torchvision").models
     if name.lower() not in models.list_models():
-        raise unknown_choice("torchvision model", name, models.list_models())
-    if options.pretrained:
+        raise _unknown_name(name, models.list_models())
+    if request.pretrained:
         raise OptionError(
             "torchvision's trained weights are pickle files, which this command never opens. "
             "Use timm:NAME or hf:NAME, or load them in a factory of your own."
@@ -51,7 +57,7 @@ def from_torchvision(name: str, options: Namespace) -> Subject:
         settings["weights_backbone"] = None  # Its default is a download.
     # Proposals and quantised weights need real values.
     model: Any = (
-        builder(**settings) if family in ("detection", "quantization") else build(lambda: builder(**settings), options)
+        builder(**settings) if family in ("detection", "quantization") else build(lambda: builder(**settings), request)
     )
     side = getattr(model, "image_size", None)
     size = (side, side) if side else _image_size(min(models.get_model_weights(name), key=lambda w: w.name), family)
@@ -62,11 +68,11 @@ def from_torchvision(name: str, options: Namespace) -> Subject:
     return Subject(model, images(*[shape] * (2 if family == "optical_flow" else 1)))
 
 
-def from_timm(name: str, options: Namespace) -> Subject:
+def from_timm(name: str, request: Request) -> Subject:
     timm = require("timm", "timm")
     if not timm.is_model(name):
         raise unknown_choice("timm model", name, timm.list_models())
-    if options.pretrained and not options.dry_run:
+    if request.pretrained and not request.shapes_only:
         repository = timm.get_pretrained_cfg(name, allow_unregistered=False).hf_hub_id
         if not repository:
             raise OptionError(f"timm has no safetensors weights for {name}, and this command never opens a pickle.")
@@ -75,5 +81,5 @@ def from_timm(name: str, options: Namespace) -> Subject:
         state = require("safetensors.torch", "safetensors").load_file(weights)
         model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"state_dict": state})
     else:
-        model = build(lambda: timm.create_model(name, pretrained=False), options)
+        model = build(lambda: timm.create_model(name, pretrained=False), request)
     return Subject(model, images(tuple(model.pretrained_cfg.get("input_size", (3, 224, 224)))))

@@ -5,58 +5,21 @@ import os
 import re
 import subprocess
 import sys
-import sysconfig
-from pathlib import Path
 
+import matplotlib.image
+import openpyxl
+import pandas
 import pytest
 import transformers
+from bs4 import BeautifulSoup
 
 from moduleprofiler import load
 from moduleprofiler.cli import values
-from moduleprofiler.cli.main import main
 
 from ..support.families import FAMILIES
 from ..support.models import LLAMA_70B
 from ..support.tex import compile_in_paper
-
-COMMAND = str(Path(sysconfig.get_path("scripts"), "moduleprofiler"))
-SAMPLE = str(Path(__file__).parents[1] / "saved_reports" / "version_1.json")
-OWN_FILE = """
-import torch
-from torch import nn
-print("chatter")
-def build(): return nn.Sequential(nn.Linear(8, 4), nn.ReLU(), nn.Linear(4, 2))
-def with_inputs(): return nn.Bilinear(2, 3, 1), (torch.ones(5, 2), torch.ones(5, 3))
-def gives_up(): raise SystemExit(1)
-def lookup(): return nn.Embedding(10, 4)
-"""
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    (tmp_path / "own.py").write_text(OWN_FILE)
-    return tmp_path
-
-
-def installed(*arguments):
-    run = subprocess.run([COMMAND, *arguments], capture_output=True, encoding="utf-8", timeout=300)
-    assert run.returncode == 0, run.stderr
-    return run.stdout
-
-
-@pytest.fixture
-def run(capsys):
-    def call(line, *more):
-        status = main([*line.split(), *more])
-        return status, *capsys.readouterr()
-
-    return call
-
-
-def root_of(text):
-    return json.loads(text)["modules"]["__root__"]
+from .calling import COMMAND, SAMPLE, installed, root_of
 
 
 def test_the_readmes_first_command():
@@ -77,7 +40,14 @@ def test_a_users_own_file_writes_every_format(folder):
         installed("own.py:build", "--input", "3x8", "--top", "1", *(part for name in names for part in ("-o", name)))
         == ""
     )
-    assert all((folder / name).stat().st_size for name in names)
+    # The first layer has 3 × 8 × 4 MACs, and the last 3 × 4 × 2.
+    for name in ("r.tex", "r.md"):
+        assert re.search(r"Total.*\b120\b", (folder / name).read_text(encoding="utf-8"))
+    assert "120" in BeautifulSoup((folder / "r.html").read_text(encoding="utf-8"), "html.parser").table.text
+    assert any({96, 36} <= set(row) for sheet in openpyxl.load_workbook(folder / "r.xlsx") for row in sheet.values)
+    assert pandas.read_csv(folder / "r.csv").macs[0] == 96
+    picture = matplotlib.image.imread(folder / "r.png")
+    assert (picture[..., 0] != picture[..., 2]).mean() > 0.01, "no coloured bar"
     assert load(folder / "r.json").to_dataframe().macs.tolist() == [0, 96, 0, 24]
 
 
@@ -207,6 +177,12 @@ def test_budgets(run, budget, status):
         ("resnet18 --columns mac", "Did you mean 'macs'"),
         ("resnet18 --max-macs 1,5G", "not an amount"),
         ("resnet18 --dry-run --max-latency 5", "needs a timed run"),
+        ("gpt2 --dry-run", "hf:gpt2"),
+        ("resnet18 --trust-remote-code", "for Hugging Face models"),
+        ("own.py:build --pretrained", "for library models"),
+        ("resnet18 --no-timing --iterations 3", "--iterations needs a timed run"),
+        ("resnet18 --dry-run --kernels", "runs no kernel"),
+        ("resnet18 --optimizer sgd", "needs --train"),
         ("", "required"),
     ],
 )
@@ -236,3 +212,25 @@ def test_a_closed_pipe_is_quiet():
     run = subprocess.run([COMMAND, SAMPLE, "-f", "html"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (run.returncode, run.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("option", ["--dry-run", "--no-timing", "--warmup 0", "--device cpu", "--trust-remote-code"])
+def test_a_saved_report_refuses_the_options_of_a_run(run, option):
+    status, out, err = run(option, SAMPLE)
+    assert (status, out) == (2, "")
+    assert f"{option.split()[0]} does not apply" in err
+
+
+@pytest.mark.parametrize("shape", ["5 3 8", "5, 3, 8", "[5, 3, 8]", "5 x 3 x 8:float32"])
+def test_a_shape_needs_no_quotes(run, shape):
+    assert root_of(run(f"-i {shape} own.py:build --no-timing -f json")[1])["total_macs"] == 15 * (8 * 4 + 4 * 2)
+
+
+def test_capitals_in_formats_and_columns(run):
+    out = run("own.py:build -i 3x8 --no-timing --format CSV --columns Module, MACs --sort-by Params --top 1")[1]
+    assert out.splitlines()[:2] == ["module,macs", "0,96"]
+
+
+def test_an_extra_column_with_a_missing_value_is_still_numbers(run):
+    out = run("--extra Acc=9.5,76.1,n/a --columns MACs,acc --sort-by ACC -f csv", SAMPLE, SAMPLE, SAMPLE)[1]
+    assert [row["Acc"] for row in csv.DictReader(io.StringIO(out))] == ["76.1", "9.5", ""]

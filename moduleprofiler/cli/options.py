@@ -1,0 +1,111 @@
+"""What the command was asked to do, as typed values. A field is named as the argument that sets it."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ..sources.naming import Source, source_named
+from ..sources.request import Request
+
+Group = TypeVar("Group")
+
+
+@dataclass(frozen=True)
+class Measuring:
+    no_timing: bool = False
+    threads: int | None = None
+    iterations: int | None = None
+    warmup: int | None = None
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class Output:
+    files: tuple[str, ...] = ()
+    format: str | None = None
+    trace: str | None = None
+    kernels: bool = False
+
+
+@dataclass(frozen=True)
+class Viewing:
+    """The library's view options. None leaves the choice to it."""
+
+    depth: int | None = None
+    columns: tuple[str, ...] | None = None
+    names: tuple[str, ...] | None = None
+    types: tuple[str, ...] | None = None
+    sort_by: str | None = None
+    ascending: bool | None = None
+    top: int | None = None
+    group_by: tuple[str, ...] | None = None
+    fold: bool | None = None
+    table: str | None = None
+    nest: str | None = None
+    labels: tuple[tuple[str, str], ...] | None = None
+    title: str | None = None
+    caption: str | None = None
+    label: str | None = None
+
+    def keywords(self) -> dict[str, Any]:
+        chosen = {name: value for name, value in vars(self).items() if value is not None}
+        return chosen | ({"labels": dict(self.labels)} if self.labels else {})
+
+
+@dataclass(frozen=True)
+class Comparing:
+    baseline: str | None = None
+    extra: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    diff: bool = False
+
+
+@dataclass(frozen=True)
+class Budgets:
+    max_params: int | None = None
+    max_macs: int | None = None
+    max_peak_memory: int | None = None
+    max_latency: float | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    sources: tuple[Source, ...]
+    request: Request
+    measuring: Measuring
+    output: Output
+    view: Viewing
+    comparing: Comparing
+    budgets: Budgets
+    # The flag that set each field, for those that were given.
+    flags: Mapping[str, str]
+
+    def flags_in(self, *groups: object) -> list[str]:
+        return [self.flags[name] for group in groups for name in vars(group) if name in self.flags]
+
+    @property
+    def is_timed(self) -> bool:
+        return not (self.request.shapes_only or self.measuring.no_timing)
+
+    @property
+    def needs_kernels(self) -> bool:
+        return self.output.kernels or bool(self.output.trace) or "kernels" in (self.view.table, self.view.nest)
+
+
+def options_from(given: Mapping[str, Any], flags: Mapping[str, str]) -> Options:
+    """`given` holds only what was typed, so the defaults above are the only ones."""
+
+    def group(kind: type[Group]) -> Group:
+        names = [field.name for field in dataclasses.fields(kind) if field.name in given]  # type: ignore[arg-type]
+        return kind(**{name: tuple(given[name]) if isinstance(given[name], list) else given[name] for name in names})
+
+    return Options(
+        sources=tuple(map(source_named, given.get("sources", ()))),
+        request=group(Request),
+        measuring=group(Measuring),
+        output=group(Output),
+        view=group(Viewing),
+        comparing=group(Comparing),
+        budgets=group(Budgets),
+        flags={name: flags[name] for name in given if name in flags},
+    )

@@ -1,0 +1,45 @@
+"""Writes a result to files and to standard output."""
+
+import os
+import sys
+from typing import Any
+
+from ..errors import OptionError
+from ..exporters.registry import exporter_for, exporter_named
+from ..exporters.text import console_options
+from ..report.exportable import Exportable
+from ..report.report import Report
+from .options import Output
+
+
+def _print(content: str | bytes) -> None:
+    try:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(content.encode("utf-8") if isinstance(content, str) else content)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def write(result: Exportable, view: dict[str, Any], output: Output) -> None:
+    if output.trace and not isinstance(result, Report):
+        raise OptionError(f"--trace is for a report, and this is a {type(result).__name__}.")
+    # A wrong view option is reported before any file is written.
+    result.document(**view)
+
+    def chosen(format_name: str) -> dict[str, Any]:
+        """A report's JSON is the saved report, which keeps everything whatever the view."""
+        return {} if format_name == "json" and isinstance(result, Report) else view
+
+    for path in output.files:
+        result.save(path, **chosen(exporter_for(path).name))
+    if output.trace and isinstance(result, Report):
+        result.to_chrome_trace(output.trace)
+    if output.format or not output.files:
+        name = exporter_named(output.format or "text").name
+        if name == "text":
+            console = console_options()
+            _print(result.to_text(**console, **view).encode(console["encoding"], "replace"))
+        else:
+            _print(result.export(name, **chosen(name)))

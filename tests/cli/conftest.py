@@ -1,0 +1,1 @@
+from .calling import folder, run, saved  # noqa: F401
