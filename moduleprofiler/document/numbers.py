@@ -10,10 +10,12 @@ NOT_MEASURED = "–"
 
 class Quantity(enum.Enum):
     COUNT = enum.auto()
+    PARAMETERS = enum.auto()  # a count in which 10⁹ is B, as on model cards
     TALLY = enum.auto()  # a small count, never scaled
     BYTES = enum.auto()
     MILLISECONDS = enum.auto()
     FLOP_RATE = enum.auto()
+    RATE = enum.auto()  # things per second
     INTENSITY = enum.auto()
     PERCENT = enum.auto()
     RATIO = enum.auto()
@@ -21,18 +23,25 @@ class Quantity(enum.Enum):
 
     @property
     def is_whole(self) -> bool:
-        return self in (Quantity.COUNT, Quantity.TALLY, Quantity.BYTES)
+        return self in (Quantity.COUNT, Quantity.PARAMETERS, Quantity.TALLY, Quantity.BYTES)
 
 
 _DECIMAL = [(1000**power, prefix) for power, prefix in enumerate(("", "K", "M", "G", "T", "P", "E"))]
 _UNITS: dict[Quantity, list[tuple[float, str]]] = {
     Quantity.COUNT: [*_DECIMAL],
+    Quantity.PARAMETERS: [(size, "B" if prefix == "G" else prefix) for size, prefix in _DECIMAL],
+    Quantity.RATE: [(size, f"{prefix}/s") for size, prefix in _DECIMAL],
     Quantity.BYTES: [(1024**power, unit) for power, unit in enumerate(("B", "KiB", "MiB", "GiB", "TiB", "PiB"))],
     Quantity.MILLISECONDS: [(0.001, "µs"), (1, "ms"), (1000, "s")],
     Quantity.FLOP_RATE: [(size, f"{prefix}FLOP/s") for size, prefix in _DECIMAL],
     Quantity.INTENSITY: [(1, "FLOP/B")],
     Quantity.PERCENT: [(1, "%")],
     Quantity.RATIO: [(1, "×")],
+}
+_OTHER_SPELLINGS: dict[Quantity, dict[str, float]] = {
+    Quantity.COUNT: {"k": 1000, "B": 10**9},
+    Quantity.PARAMETERS: {"k": 1000, "G": 10**9},
+    Quantity.MILLISECONDS: {"us": 0.001, "μs": 0.001},
 }
 
 
@@ -45,6 +54,14 @@ class NumberFormat:
     unit: str = ""
     decimals: int = 0
     signed: bool = False
+    # The user chose these, so formats that otherwise hold exact values follow them too.
+    is_unit_chosen: bool = False
+    are_decimals_chosen: bool = False
+
+    def as_chosen(self, value: float) -> float:
+        """For formats that hold numbers: the exact value, unless the user chose its unit or its digits."""
+        scaled = value / self.divisor if self.is_unit_chosen and self.divisor != 1 else value
+        return round(scaled, self.decimals) if self.are_decimals_chosen else scaled
 
     def text(self, value: float | None) -> str:
         if value is None:
@@ -63,13 +80,29 @@ def _unit(quantity: Quantity, largest: float, limit: int) -> tuple[float, str]:
     units = _UNITS.get(quantity, [(1, "")])
     if quantity is Quantity.MILLISECONDS and (largest >= 1 or not largest):
         units = units[1:]
-    return next((unit for unit in units if largest / unit[0] < limit), units[-1])
+    if quantity in (Quantity.COUNT, Quantity.PARAMETERS) and largest >= limit:
+        limit = 1000  # Papers say 4.09 G, and never 4,089 M.
+    # What would round up to the limit belongs to the next unit.
+    return next((unit for unit in units if largest / unit[0] < limit - 0.05), units[-1])
+
+
+def units_of(quantity: Quantity) -> dict[str, float]:
+    """The units that can be asked for, with their sizes."""
+    units = {unit: size for size, unit in _UNITS.get(quantity, [(1, "")])}
+    if quantity is Quantity.BYTES:
+        return units | {f"{prefix}B": size for size, prefix in _DECIMAL[1:-1]}
+    return units | _OTHER_SPELLINGS.get(quantity, {})
 
 
 def column_format(
-    quantity: Quantity, values: Iterable[float | None], *, signed: bool = False, resolve_smallest: bool = False
+    quantity: Quantity,
+    values: Iterable[float | None],
+    *,
+    signed: bool = False,
+    resolve_smallest: bool = False,
+    unit: str | None = None,
 ) -> NumberFormat:
-    """The unit in which the largest value has at most four digits before the point.
+    """The unit in which the largest value has at most four digits before the point, or three for a count.
 
     `resolve_smallest` is for rows that are not parts of a whole, where the smallest matters as much as the largest.
     """
@@ -80,7 +113,7 @@ def column_format(
             quantity, decimals=max(int(any(type(size) is float for size in sizes)), min(max(given, default=0), 8))
         )
     largest = sizes[-1] if sizes else 0
-    divisor, unit = _unit(quantity, largest, 10_000)
+    divisor, unit = _unit(quantity, largest, 10_000) if unit is None else (units_of(quantity)[unit], unit)
     if divisor == 1 and quantity.is_whole:
         return NumberFormat(quantity, 1, unit, 0, signed)
     decimals = 1 if largest / divisor >= 100 or quantity is Quantity.PERCENT else 2

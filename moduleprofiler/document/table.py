@@ -1,13 +1,16 @@
 """A table, independent of any format."""
 
 import enum
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .numbers import NOT_MEASURED, NumberFormat
 
 BOLD_IS_BEST = "Bold is best."
+UNDERLINED_IS_SECOND = "Underlined is second."
+QUOTED_MARK = "†"
+QUOTED_FIGURES = f"{QUOTED_MARK}Quoted, not measured here."
 
 
 class Role(enum.Enum):
@@ -37,6 +40,8 @@ class Field:
     has_shares: bool = False
     # "↑" or "↓", for the direction that is better.
     arrow: str = ""
+    # For a column of shapes: its text without the batch axis, given the size of the batch.
+    to_unbatched_text: Callable[[Any, int], str] | None = None
 
     @property
     def unit(self) -> str:
@@ -46,6 +51,24 @@ class Field:
     @property
     def heading(self) -> str:
         return f"{self.title} {self.unit}".rstrip()
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Layers that stand one above the other in a cell. A block's are in brackets, followed by its repeats."""
+
+    lines: tuple[str, ...]
+    repeats: int = 1
+    is_bracketed: bool = False
+
+    @property
+    def suffix(self) -> str:
+        return f"×{self.repeats}" if self.repeats > 1 else ""
+
+    @property
+    def text(self) -> str:
+        text = "; ".join(self.lines)
+        return f"{f'[{text}]' if self.is_bracketed else text} {self.suffix}".rstrip()
 
 
 @dataclass(slots=True)
@@ -64,6 +87,20 @@ class Row:
     best: Collection[str] = ()
     # Whether an interactive group starts expanded.
     is_open: bool = True
+    # The keys of the fields in which it is the second best.
+    second: Collection[str] = ()
+    # What follows ± in a number, by field key.
+    spreads: Mapping[str, float] = field(default_factory=dict)
+    # The BibTeX keys of its source, with commas between them.
+    cite: str = ""
+    # Its figures are published ones.
+    quoted: bool = False
+    # A rule sets it apart from the rows above.
+    starts_group: bool = False
+    # By field key: a cell's layers, for formats that can draw them. Its value is their text on one line.
+    stacks: Mapping[str, Sequence[Stack]] = field(default_factory=dict)
+    # By field key: the number of equal cells, from this one on, that a format may draw as one.
+    spans: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -73,6 +110,10 @@ class Table:
     rows: list[Row]
     footer: Row | None = None
     notes: list[str] = field(default_factory=list)
+    # For print: short forms, the most important first, of which two lines are kept. None prints `notes` whole.
+    brief_notes: list[str] | None = None
+    # The size of the inputs' first axis, if they agree on one.
+    batch: int | None = None
 
     @property
     def all_rows(self) -> list[Row]:
@@ -80,6 +121,20 @@ class Table:
 
     def text(self, row: Row, column: Field) -> str:
         """A cell as it is displayed, before any escaping."""
+        text = self.bare_text(row, column) + self.spread_text(row, column)
+        return f"{text} [{row.cite}]" if row.cite and column is self.fields[0] else text
+
+    def spread_text(self, row: Row, column: Field) -> str:
+        spread = row.spreads.get(column.key)
+        if spread is None or column.format is None or column.key in row.texts or row.values.get(column.key) is None:
+            return ""
+        return f"±{replace(column.format, signed=False).text(spread)}"
+
+    def bare_text(self, row: Row, column: Field) -> str:
+        """A cell without its spread or citation, for formats that set those in their own way."""
+        return self._value_text(row, column) + QUOTED_MARK * (row.quoted and column is self.fields[0])
+
+    def _value_text(self, row: Row, column: Field) -> str:
         if column.key in row.texts:
             return row.texts[column.key]
         if column is self.fields[0] and row.label is not None:
@@ -99,6 +154,9 @@ class Table:
             "" if is_heading and position and column.key != "type" else self.text(row, column)
             for position, column in enumerate(self.fields)
         ]
+
+    def has_spreads(self, column: Field) -> bool:
+        return any(self.spread_text(row, column) for row in self.all_rows)
 
     def share(self, row: Row, column: Field) -> float | None:
         total = self.footer.values.get(column.key) if self.footer and column.has_shares else None

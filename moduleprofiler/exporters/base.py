@@ -19,6 +19,10 @@ class Exporter(abc.ABC):
     def render(self, document: Document) -> str | bytes:
         """The file's content. Text is written as UTF-8."""
 
+    def file_content(self, content: str | bytes) -> str | bytes:
+        """What is written for the rendered content, where a file needs more than a string does."""
+        return content
+
     @classmethod
     def option_names(cls) -> tuple[str, ...]:
         """The options of this format."""

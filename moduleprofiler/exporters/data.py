@@ -11,6 +11,11 @@ from ..document.text import printable
 from .base import Exporter
 
 
+def _heading(field: Field) -> str:
+    is_scaled = field.format is not None and field.format.is_unit_chosen and field.format.unit
+    return f"{field.key} ({field.format.unit})" if field.format and is_scaled else field.key
+
+
 class CsvExporter(Exporter):
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, unless `guard_formulas` is off."""
 
@@ -24,12 +29,18 @@ class CsvExporter(Exporter):
         return f"'{text}" if self._guard_formulas and text.lstrip().startswith(("=", "+", "-", "@")) else text
 
     def _cell(self, value: Any, field: Field) -> Any:
-        return value if value is None or field.format is not None else self._text(field.to_text(value))
+        if value is None:
+            return None
+        return self._text(field.to_text(value)) if field.format is None else field.format.as_chosen(value)
+
+    def file_content(self, content: str | bytes) -> str | bytes:
+        """Without a byte order mark, Excel reads UTF-8 in the local code page."""
+        return content if isinstance(content, bytes) or content.isascii() else f"\ufeff{content}"
 
     def render(self, document: Document) -> str:
         table, output = document.data(), io.StringIO()
         writer = csv.writer(output, lineterminator="\n")
-        writer.writerow(self._text(field.key) for field in table.fields)
+        writer.writerow(self._text(_heading(field)) for field in table.fields)
         writer.writerows([self._cell(row.values.get(field.key), field) for field in table.fields] for row in table.rows)
         return output.getvalue()
 

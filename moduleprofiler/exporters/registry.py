@@ -47,11 +47,14 @@ def format_names() -> list[str]:
 
 
 def exporter_named(name: str) -> type[Exporter]:
-    name = name if name in _registered else _ALIASES.get(name, name)
+    given, spellings = name, {known.lower(): known for known in _registered}
+    if name not in _registered:
+        name = str(name).lower()
+        name = spellings.get(name) or _ALIASES.get(name, name)
     if name in _registered:
         return _registered[name]
     if name not in _BUILT_IN:
-        raise unknown_choice("format", name, format_names())
+        raise unknown_choice("format", given, format_names())
     module, class_name, _ = _BUILT_IN[name]
     exporter: type[Exporter] = getattr(importlib.import_module(f".{module}", __package__), class_name)
     return exporter

@@ -1,5 +1,6 @@
 """A tree for a terminal."""
 
+import ctypes
 import os
 import shutil
 import sys
@@ -7,18 +8,33 @@ import textwrap
 from typing import Any
 
 from rich.cells import cell_len
-from rich.style import Style
 
 from ..document.document import Document
-from ..document.table import BOLD_IS_BEST, Field, Role, Row, Table
+from ..document.table import BOLD_IS_BEST, UNDERLINED_IS_SECOND, Field, Role, Row, Table
 from ..document.text import printable, shortened
 from .base import Exporter
 
 _STAND_INS = {"×": "x", "–": "-", "…": "~", "→": ">", "µ": "u", "Δ": "d", "≈": "~", "·": "*", "↑": "^", "↓": "v"}
 _STAND_INS |= {"²": "^2", "³": "^3", "⁴": "^4", "│": "|", "├": "|", "└": "`", "─": "-"}
+_STAND_INS |= {"±": "+-", "†": "+"}
 _STYLES = {Role.GROUP: "cyan", Role.OWN: "dim", Role.OTHER: "dim", Role.DETAIL: "dim italic", Role.TOTAL: "bold"}
+# Written out here, since importing rich's styles draws from Python's random numbers.
+_CODES = {"bold": "1", "dim": "2", "italic": "3", "underline": "4", "yellow": "33", "cyan": "36"}
+_MOST_FINDINGS = 3
+_STANDARD_OUTPUT, _READS_CODES = -11, 0x4
 _GAP = "  "
 _NARROWEST = 6
+
+
+def _understands_colour() -> bool:
+    """A Windows console prints the codes as they are, unless it is in the mode that reads them."""
+    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return False
+    if sys.platform != "win32":
+        return True
+    mode, kernel = ctypes.c_ulong(), ctypes.windll.kernel32  # type: ignore[attr-defined,unused-ignore]
+    handle = ctypes.c_void_p(kernel.GetStdHandle(_STANDARD_OUTPUT))
+    return bool(kernel.GetConsoleMode(handle, ctypes.byref(mode)) and mode.value & _READS_CODES)
 
 
 def console_options() -> dict[str, Any]:
@@ -26,7 +42,7 @@ def console_options() -> dict[str, Any]:
     is_terminal = sys.stdout is not None and hasattr(sys.stdout, "isatty") and sys.stdout.isatty()
     return {
         "width": shutil.get_terminal_size((120, 24)).columns,
-        "color": is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb",
+        "color": is_terminal and _understands_colour(),
         "encoding": getattr(sys.stdout, "encoding", None) or "utf-8",
     }
 
@@ -39,6 +55,20 @@ def padded(text: str, width: int, right: bool) -> str:
 def aligned_digits(text: str, field: Field) -> str:
     """An exact zero has no decimals, and stands under the units."""
     return "0" + " " * (field.format.decimals + 1) if text == "0" and field.format and field.format.decimals else text
+
+
+def spread_widths(table: Table) -> dict[str, int]:
+    rows = [row for row in table.all_rows if row.spreads]
+    return {field.key: max((len(table.spread_text(row, field)) for row in rows), default=0) for field in table.fields}
+
+
+def aligned_text(table: Table, row: Row, field: Field, spread_width: int) -> str:
+    """A cell whose digits stand under those of the other rows, with or without a spread."""
+    if field.format is None or field is table.fields[0]:
+        return table.text(row, field)
+    spread = table.spread_text(row, field)
+    number = table.bare_text(row, field)
+    return (number if spread else aligned_digits(number, field)) + spread.ljust(spread_width)
 
 
 def _branches(rows: list[Row]) -> list[str]:
@@ -67,13 +97,16 @@ class TextExporter(Exporter):
         return "".join(c if c.encode(self._encoding, "ignore") else _STAND_INS.get(c, "?") for c in text)
 
     def _styled(self, text: str, style: str | None) -> str:
-        return Style.parse(style).render(text) if self._color and style else text
+        if not (self._color and style and text):
+            return text
+        return f"\x1b[{';'.join(_CODES[word] for word in style.split())}m{text}\x1b[0m"
 
     def _grid(self, table: Table, stacked: bool) -> list[list[str]]:
         fields = table.fields
         grid = [[f.title for f in fields], [f.unit for f in fields]] if stacked else [[f.heading for f in fields]]
+        spreads = spread_widths(table)
         for row, branch in zip(table.all_rows, _branches(table.all_rows), strict=True):
-            cells = [aligned_digits(table.text(row, field), field) for field in fields]
+            cells = [aligned_text(table, row, field, spreads[field.key]) for field in fields]
             grid.append([branch + cells[0], *cells[1:]])
         return [list(map(self._plain, cells)) for cells in grid]
 
@@ -108,6 +141,13 @@ class TextExporter(Exporter):
             lines[-1] += f"   {text}" if lines[-1] else text
         return [*lines, ""] if document.figures else []
 
+    def _finding_lines(self, document: Document) -> list[str]:
+        findings = document.findings()
+        texts = [f"{advice.code}: {advice.text}" for advice in findings[:_MOST_FINDINGS]]
+        if len(findings) > _MOST_FINDINGS:
+            texts.append(f"{len(findings) - _MOST_FINDINGS} more: report.findings()")
+        return [line for text in texts for line in ("", *self._wrapped(text))]
+
     def render(self, document: Document) -> str:
         table, grid, widths = self._fitted(document.table)
         rights = [field.format is not None for field in table.fields]
@@ -119,12 +159,17 @@ class TextExporter(Exporter):
         ]
         lines.append(rule)
         for row, cells in zip(table.all_rows, grid[headings:], strict=True):
-            styles = ["bold" if field.key in row.best else None for field in table.fields]
+            styles = [
+                "bold" if f.key in row.best else "underline" if f.key in row.second else None for f in table.fields
+            ]
             line = _GAP.join(map(self._styled, map(padded, cells, widths, rights), styles)).rstrip()
-            lines += [*([rule] if row.role is Role.TOTAL else []), self._styled(line, _STYLES.get(row.role))]
+            is_apart = row.role is Role.TOTAL or (row.starts_group and row is not table.all_rows[0])
+            lines += [*([rule] if is_apart else []), self._styled(line, _STYLES.get(row.role))]
         notes = [
-            note for note in table.notes if note not in document.warnings and (self._color or note != BOLD_IS_BEST)
+            note
+            for note in table.notes
+            if note not in document.warnings and (self._color or note not in (BOLD_IS_BEST, UNDERLINED_IS_SECOND))
         ]
         lines += ["", *self._figure_lines(document), *self._wrapped(" ".join(notes), "dim")]
         lines += [line for warning in document.warnings for line in self._wrapped(warning, "yellow")]
-        return "\n".join(lines) + "\n"
+        return "\n".join([*lines, *self._finding_lines(document)]).rstrip("\n") + "\n"

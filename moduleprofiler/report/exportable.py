@@ -31,9 +31,10 @@ class Exportable(abc.ABC):
             if name not in (*own, *OPTION_NAMES):
                 raise unknown_choice(f"option for {format}", name, (*own, *OPTION_NAMES))
         document = self.document(**{name: value for name, value in options.items() if name not in own})
-        content = exporter(**{name: value for name, value in options.items() if name in own}).render(document)
+        writer = exporter(**{name: value for name, value in options.items() if name in own})
+        content = writer.render(document)
         if path is not None:
-            write_file(path, content)
+            write_file(path, writer.file_content(content))
         return content
 
     def save(self, path: Path, **options: Any) -> None:

@@ -7,22 +7,29 @@ from typing import TYPE_CHECKING, Any
 from ..document.document import Document, Explorer
 from ..document.numbers import Quantity, format_amount
 from ..document.table import Table
+from ..findings.finding import Finding
+from ..findings.rules import findings_of
 from ..records.columns import MODULE_COLUMNS, Column
 from ..records.data import ProfileData, Record
 from ..records.saving import plain_records, to_plain
-from ..views import context, plots
+from ..views import context, measures, plots
+from ..views.display import presented
 from ..views.fields import chosen_records, data_table
 from ..views.frames import to_frame
 from ..views.modules.block_values import shown_column
+from ..views.modules.estimated import is_estimate, with_estimates
 from ..views.modules.outline import Outline
 from ..views.modules.tables import column_names, module_table
 from ..views.operator_tables import Listing, chosen_listing, listing, listing_table, shown_columns
 from ..views.options import ViewOptions
 from ..views.page.explorer import explorer_of
+from ..views.page.head import advice_of
+from ..views.page.page import page_of
 from .exportable import Exportable
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -35,11 +42,19 @@ class View(Exportable):
     def view(self, **options: Any) -> "View":
         """Choose rows and columns. `ViewOptions` lists the options; they add to this view's own."""
         chosen = self._with(options)
-        chosen._table  # noqa: B018  (a wrong option is reported here, and not at the first export)
+        chosen.document().table  # noqa: B018  (a wrong option is reported here, and not at the first export)
         return chosen
 
     def _with(self, options: dict[str, Any]) -> "View":
-        return View(self._data, self._options.updated(options)) if options else self
+        return self._viewed(self._options.updated(options)) if options else self
+
+    def _viewed(self, options: ViewOptions) -> "View":
+        """Another view of the same data. A subclass that has more to it overrides this."""
+        return View(self._data, options)
+
+    def findings(self) -> list[Finding]:
+        """What is worth changing, the most valuable first."""
+        return findings_of(self._data)
 
     @functools.cached_property
     def _outline(self) -> Outline:
@@ -57,8 +72,12 @@ class View(Exportable):
             chosen = chosen_listing(data, options)
             return chosen.records[: options.top], shown_columns(chosen, options, list(chosen.columns))
         names = column_names(data, options)
-        if not options.selects_rows and (options.columns is None or set(names) <= set(MODULE_COLUMNS)):
-            return data.modules, [MODULE_COLUMNS[name] for name in (names if options.columns else MODULE_COLUMNS)]
+        if not replace(options, hide=()).selects_rows and not any(
+            options.hides(r["module"], r["type"]) for r in data.modules if options.hide
+        ):
+            records, columns = with_estimates(self._outline) if is_estimate(data) else (data.modules, MODULE_COLUMNS)
+            if options.columns is None or set(names) <= set(columns):
+                return records, [columns[name] for name in (names if options.columns else columns)]
         records = [{name: record.get(name) for name in names} for record in chosen_records(self._table)]
         return records, list(map(shown_column, names))
 
@@ -66,12 +85,15 @@ class View(Exportable):
         """One row for each module. If the view chooses rows, those rows with the totals that documents show."""
         return to_frame(*self._records())
 
-    def plot(self, kind: str = "modules", by: str | None = None, **options: Any) -> "Figure":
+    def plot(
+        self, kind: str = "modules", by: str | None = None, *, ax: "Axes | None" = None, **options: Any
+    ) -> "Figure":
         """A matplotlib figure.
 
         Args:
-            kind: `"modules"`, `"types"`, `"operators"`, `"kernels"`, or `"memory"` for memory over the run.
+            kind: `"modules"`, `"types"`, `"operators"`, `"kernels"`, `"collectives"`, or `"memory"` over the run.
             by: `"macs"`, `"params"`, `"time"`, `"memory"`, or any numeric column.
+            ax: Axes of your own to draw in.
             **options: Those of `view`, such as `top` and `depth`.
         """
         from ..exporters.figures import draw
@@ -79,10 +101,10 @@ class View(Exportable):
         chosen = self._options.updated(options)
         kind = chosen.table if kind == "modules" else kind
         chart = plots.chart_of(self._data, self._outline, chosen, kind, by)
-        return draw(replace(chart, title=chosen.caption or f"{chosen.title or self._data.name}: {chart.title}"))
+        return draw(replace(chart, title=chosen.caption or f"{chosen.title or self._data.name}: {chart.title}"), ax)
 
     def _plain(self) -> dict[str, Any]:
-        if self._options == ViewOptions(title=self._options.title):
+        if not self._options.chooses_data:
             return to_plain(replace(self._data, name=self._options.title or self._data.name))
         records, columns = self._records()
         rows = plain_records([{column.name: record[column.name] for column in columns} for record in records])
@@ -91,11 +113,11 @@ class View(Exportable):
 
     def _data_table(self) -> Table:
         records, columns = self._records()
-        return data_table(self._options.table.capitalize(), columns, records)
+        table = data_table(self._options.table.capitalize(), columns, records)
+        return replace(table, batch=context.batch_of(self._data))
 
     def _explorer(self) -> Explorer | None:
-        is_tree = self._options.table == "modules"
-        return explorer_of(self._data, self._outline, self._options, self._table) if is_tree else None
+        return explorer_of(self._data, self._outline, self._options, self._table)
 
     def _other_listings(self) -> dict[str, Listing]:
         names = ("operators", *(["kernels"] if self._data.kernels else []), "collectives")
@@ -110,37 +132,34 @@ class View(Exportable):
         options = (ViewOptions(table=name, group_by=("operator",), top=15) for name in self._other_listings())
         return [replace(View(self._data, chosen)._table, notes=[]) for chosen in options]
 
+    def _caption(self) -> str:
+        data, options = self._data, self._options
+        params = format_amount(Quantity.PARAMETERS, data.root["total_params"])
+        macs = ("at least " if data.uncounted else "") + format_amount(Quantity.COUNT, data.root["total_macs"])
+        subject = "module type" if options.group_by == ("type",) else options.table.removesuffix("s")
+        return f"Cost of {options.title or data.name} by {subject}: {params} parameters and {macs} MACs."
+
     def document(self, **options: Any) -> Document:
         view = self._with(options)
         data, chosen = view._data, view._options
-        title = chosen.title or data.name
-        params, macs = (format_amount(Quantity.COUNT, data.root[key]) for key in ("total_params", "total_macs"))
-        subject = "module type" if chosen.group_by == ("type",) else chosen.table.removesuffix("s")
-        bound = "at least " if data.uncounted else ""
-        caption = f"Cost of {title} by {subject}: {params} parameters and {bound}{macs} MACs."
-        return Document(
-            title=title,
-            caption=caption if chosen.caption is None else chosen.caption,
+        document = Document(
+            title=chosen.title or data.name,
+            caption=view._caption() if chosen.caption is None else chosen.caption,
             label=chosen.label,
-            table=view._table,
+            table=lambda: view._table,
             data=view._data_table,
             plain=view._plain,
-            figures=context.figures_of(data),
-            environment=context.environment_of(data),
-            warnings=list(filter(None, [context.uncounted_text(data)])),
+            figures=lambda: measures.headline_figures(data),
+            environment=lambda: context.environment_of(data),
+            warnings=context.warnings_of(data),
             explorer=view._explorer,
             appendices=view._appendices,
             summaries=view._summaries,
-            charts=lambda: (
-                plots.overview_charts(data, view._outline, chosen)
-                if chosen.table == "modules"
-                else [
-                    plots.chart_of(
-                        data, view._outline, chosen, "kernels" if chosen.table == "kernels" else "operators", None
-                    )
-                ]
-            ),
+            charts=lambda: plots.overview_charts(data, view._outline, chosen),
+            findings=lambda: advice_of(data),
+            page=lambda: page_of(data),
         )
+        return presented(document, chosen)
 
     def __repr__(self) -> str:
         return str(self)

@@ -1,17 +1,30 @@
 """What a document says around its table: headline figures, conditions and notes."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 
-from ..document.document import Figure
 from ..document.numbers import Quantity, format_amount
 from ..document.text import listed
+from ..records.columns import Column
 from ..records.data import ProfileData, Record
 from ..records.shapes import format_shape
+from .modules.block_values import shown_column
 
 MACS_CONVENTION = "MACs: multiply-accumulates in matrix products, convolutions and attention, for the whole batch."
 FLOPS_CONVENTION = "FLOPs: 2 × MACs plus pointwise, norm and pooling work."
 _MOST_INPUTS = 4
+
+
+@dataclass(frozen=True)
+class Remark:
+    """One sentence of a table's note."""
+
+    text: str
+    # Its form in print, where the note has two lines. Those of a lower rank get room first.
+    brief: str = ""
+    rank: int = 3
 
 
 def _argument_text(argument: Record, named: bool) -> str:
@@ -41,14 +54,57 @@ def torch_text(data: ProfileData) -> str:
     return f"PyTorch {str(data.environment['versions'].get('torch')).partition('+')[0]}"
 
 
-def conditions_text(data: ProfileData) -> str:
+def is_training_step(data: ProfileData) -> bool:
+    return data.root["total_backward_macs"] is not None
+
+
+def _switches_text(data: ProfileData) -> str:
     environment = data.environment
-    text = f"Input: {input_text(data)}; {environment['dtype']} weights"
-    text += f", autocast to {environment['autocast']}" if environment.get("autocast") else ""
-    text += f", {environment['mode']} mode"
+    phrases = {
+        f"autocast to {environment.get('autocast')}": environment.get("autocast"),
+        "TF32": environment.get("tf32"),
+        "cuDNN benchmark": environment.get("cudnn_benchmark"),
+    }
+    return "".join(f", {phrase}" for phrase, is_set in phrases.items() if is_set)
+
+
+def _setting_text(data: ProfileData) -> str:
+    environment = data.environment
+    text = f"; as on {str(target).upper()}, by a dry run" if (target := environment.get("target")) else ""
     if (environment.get("world_size") or 1) > 1:
         text += f"; rank {environment.get('rank')} of {environment['world_size']}"
-    return f"{text}."
+    return text
+
+
+def _step_text(data: ProfileData) -> str:
+    optimizer = data.environment.get("optimizer")
+    return f"Training step{f' with {optimizer}' if optimizer else ''}. " if is_training_step(data) else ""
+
+
+def conditions_text(data: ProfileData) -> str:
+    environment = data.environment
+    precision = f"{environment['dtype']} weights{_switches_text(data)}"
+    return f"{_step_text(data)}Input: {input_text(data)}; {precision}, {environment['mode']} mode{_setting_text(data)}."
+
+
+def brief_conditions(data: ProfileData) -> str:
+    """The first input, and only those conditions that a reader would not assume."""
+    tensors = [tensor for argument in data.inputs for tensor in argument["tensors"]]
+    first = f"{format_shape(tensors[0]['shape'])} {tensors[0]['dtype']}" if tensors else input_text(data)
+    text = first + ", …" * (len(tensors) > 1) + f" ({data.root['calls']} calls)" * (data.root["calls"] > 1)
+    if not tensors or tensors[0]["dtype"] != data.environment["dtype"]:
+        text += f"; {data.environment['dtype']} weights"
+    return f"{_step_text(data)}Input: {text}{_switches_text(data)}{_setting_text(data)}."
+
+
+def brief_hardware(data: ProfileData) -> str:
+    return re.sub(r"\((R|TM)\)| \d+-Core| Processor| CPU(?= )| @ [\d.]+GHz|NVIDIA ", "", hardware_text(data))
+
+
+def batch_of(data: ProfileData) -> int | None:
+    """The first axis of the first input that has more than one."""
+    shapes = (tensor["shape"] for argument in data.inputs for tensor in argument["tensors"])
+    return next((shape[0] for shape in shapes if len(shape) > 1), None)
 
 
 def uncounted_text(data: ProfileData) -> str | None:
@@ -72,57 +128,51 @@ def _time_text(data: ProfileData) -> str:
     return f"{text}."
 
 
+def warnings_of(data: ProfileData) -> list[str]:
+    """What belongs in every document that shows the report's numbers."""
+    warnings = [note.text for note in data.notes if getattr(note, "severity", "info") == "warning"]
+    return list(dict.fromkeys([*warnings, *filter(None, [uncounted_text(data)])]))
+
+
 def topics_of(keys: Iterable[str]) -> set[str]:
     words = {"time": ("time", "second", "latency"), "memory": ("peak", "allocated", "saved"), "flops": ("flops",)}
     return {"counts", *(topic for key in keys for topic in words if any(word in key for word in words[topic]))}
 
 
-def notes_for(data: ProfileData, keys: Iterable[str]) -> list[str]:
-    """The notes for a table with these columns."""
-    keys = list(keys)
-    topics = topics_of(keys)
-    notes = [conditions_text(data), MACS_CONVENTION, *([FLOPS_CONVENTION] if "flops" in topics else [])]
-    if any("backward" in key for key in keys) and (recomputed := data.root["total_recompute_macs"]):
-        notes.append(f"Backward MACs include {format_amount(Quantity.COUNT, recomputed)} recomputed by checkpoints.")
+def remarks_for(data: ProfileData, columns: Iterable[Column], legend: Iterable[Remark] = ()) -> list[Remark]:
+    """What a table with these columns must say. `legend` explains its rows."""
+    columns = list(columns)
+    topics = topics_of(column.name for column in columns)
+    remarks = [
+        Remark(conditions_text(data), brief_conditions(data), rank=0),
+        Remark(MACS_CONVENTION, "MACs: multiply-accumulates.", rank=2),
+        *legend,
+    ]
+    if "flops" in topics:
+        remarks.append(Remark(FLOPS_CONVENTION, "FLOPs: 2 × MACs and pointwise work."))
+    if any("backward" in column.name for column in columns) and (recomputed := data.root["total_recompute_macs"]):
+        amount = format_amount(Quantity.COUNT, recomputed)
+        remarks.append(Remark(f"Backward MACs include {amount} recomputed by checkpoints.", f"Recomputed: {amount}."))
     if "time" in topics and (data.root["total_time_ms"] is not None or data.kernels is not None):
-        notes.append(_time_text(data))
-    notes += [note.text for note in data.notes if note.topic in topics]
-    return [*notes, *filter(None, [uncounted_text(data)])]
+        remarks.append(Remark(_time_text(data), f"Timed on {brief_hardware(data)}.", rank=1))
+    warnings = warnings_of(data)
+    remarks += [
+        Remark(note.text, note.text) for note in data.notes if note.topic in topics and note.text not in warnings
+    ]
+    return [*remarks, *map(Remark, warnings)]
 
 
-def figures_of(data: ProfileData) -> list[Figure]:
-    root, memory, latency = data.root, data.memory, data.latency
-    count, size, time = Quantity.COUNT, Quantity.BYTES, Quantity.MILLISECONDS
-    frozen = root["total_params"] != root["total_trainable_params"]
-    candidates = [
-        ("Params", "Parameters", count, root["total_params"], ""),
-        ("Trainable", "Trainable", count, root["total_trainable_params"] if frozen else None, ""),
-        ("Macs", "MACs", count, root["total_macs"], ""),
-        ("Flops", "FLOPs", count, root["total_flops"], ""),
-        ("BackwardMacs", "Backward MACs", count, root["total_backward_macs"], ""),
-        (
-            "Latency",
-            "Latency",
-            time,
-            data.median_ms,
-            latency and f"p99 {format_amount(time, latency.p99_ms)}",
-        ),
-        ("Weights", "Weights", size, memory.weight_bytes, ""),
-        ("Buffers", "Buffers", size, memory.buffer_bytes or None, ""),
-        ("Gradients", "Gradients", size, memory.gradient_bytes, ""),
-        ("OptimizerState", "Optimizer state", size, memory.optimizer_bytes, ""),
-        ("Saved", "Saved activations", size, memory.saved_bytes, ""),
-        ("PeakActivations", "Peak activations", size, memory.peak_activation_bytes, ""),
-        ("Retained", "Retained", size, memory.retained_bytes, "outputs and caches"),
-        ("PeakMemory", "Peak memory", size, memory.peak_bytes, "with weights"),
-        ("AllocatorPeak", "Allocator peak", size, memory.allocator_peak_bytes, "whole process"),
-        ("Communicated", "Communicated", size, root["total_communicated_bytes"] or None, ""),
-    ]
-    return [
-        Figure(key, title, unit, value, detail or "")
-        for key, title, unit, value, detail in candidates
-        if value is not None
-    ]
+def full_notes(remarks: Iterable[Remark]) -> list[str]:
+    return [remark.text for remark in remarks]
+
+
+def brief_notes(remarks: Iterable[Remark]) -> list[str]:
+    return [remark.brief for remark in sorted(remarks, key=lambda remark: remark.rank) if remark.brief]
+
+
+def notes_for(data: ProfileData, names: Iterable[str]) -> list[str]:
+    """The notes for a table with these columns of modules."""
+    return full_notes(remarks_for(data, map(shown_column, names)))
 
 
 def environment_of(data: ProfileData) -> list[tuple[str, str]]:

@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from ..document.numbers import column_format
+from ..document.numbers import Quantity, column_format
 from ..document.table import Field, Role, Row, Table
 from ..records.columns import Column, Kind
 from ..records.data import Record
-from ..records.shapes import format_calls, format_shapes
+from ..records.shapes import Shape, format_calls, format_shapes
 
 T = TypeVar("T")
 
@@ -18,6 +18,26 @@ def _shape_text(column: Column, most: int | None) -> Callable[[Any], str]:
         return functools.partial(format_calls, most=most)
     # An operator is known by all its operands.
     return functools.partial(format_shapes, most=most and 4) if column.kind is Kind.SHAPES else str
+
+
+def _unbatched_text(column: Column, most: int | None) -> Callable[[Any, int], str] | None:
+    """An operator's operands keep every axis, since weights are among them."""
+
+    def text(calls: Any, batch: int) -> str:
+        return format_calls(tuple(tuple(without_batch(shape, batch) for shape in call) for call in calls), most)
+
+    return text if column.kind is Kind.CALLS else None
+
+
+def without_batch(shape: Shape, batch: int | None) -> Shape:
+    """A shape that does not start with the batch, such as that of windows or of one vector, stays whole."""
+    return shape[1:] if len(shape) > 1 and shape[0] == batch else shape
+
+
+def values_in(rows: Sequence[Row], key: str, quantity: Quantity) -> list[Any]:
+    """The numbers that decide a column's format. The user's own spreads keep the digits that they were given."""
+    spreads = [row.spreads.get(key) for row in rows] if quantity is Quantity.PLAIN else []
+    return [*(row.values.get(key) for row in rows), *spreads]
 
 
 def make_table(
@@ -30,6 +50,7 @@ def make_table(
     optional: Collection[str] = (),
     most_shapes: int | None = 1,
     notes: Sequence[str] = (),
+    brief_notes: Sequence[str] | None = None,
 ) -> Table:
     """Choose each column's unit from its values. `most_shapes=None` spells out every tensor."""
     every_row = rows if footer is None else [*rows, footer]
@@ -40,17 +61,18 @@ def make_table(
             column.quantity
             and column_format(
                 column.quantity,
-                (row.values.get(column.name) for row in every_row),
+                values_in(every_row, column.name, column.quantity),
                 signed="delta" in column.name,
                 resolve_smallest=footer is None and most_shapes is not None,
             ),
             _shape_text(column, most_shapes),
             optional=column.name in optional,
             has_shares=column.additive and "delta" not in column.name,
+            to_unbatched_text=_unbatched_text(column, most_shapes),
         )
         for column in columns
     ]
-    return Table(title, fields, rows, footer, list(notes))
+    return Table(title, fields, rows, footer, list(notes), None if brief_notes is None else list(brief_notes))
 
 
 def data_table(title: str, columns: Iterable[Column], records: Iterable[Record]) -> Table:

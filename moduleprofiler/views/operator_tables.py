@@ -7,7 +7,8 @@ from ..document.table import Table
 from ..errors import OptionError, unknown_choice
 from ..records.columns import KERNEL_COLUMNS, OPERATOR_COLUMNS, Column
 from ..records.data import ProfileData, Record
-from .context import notes_for
+from .context import Remark, brief_notes, full_notes, remarks_for
+from .modules.estimated import BOUND, ESTIMATED, bound_of, is_estimate
 from .modules.outline import Outline
 from .modules.selection import PAGE_ROWS, matching_rows
 from .options import ViewOptions
@@ -29,13 +30,17 @@ class Listing:
 
 
 def listing(data: ProfileData, table: str | None) -> Listing:
+    if table == "operators" and is_estimate(data):
+        known = data.operators[0] if data.operators else ["estimated_ms"]
+        columns = OPERATOR_COLUMNS | {name: column for name, column in ESTIMATED.items() if name in known}
+        return Listing(data.operators, columns, ["calls", "macs", "estimated_ms", BOUND.name], "estimated_ms")
     if table == "operators":
         return Listing(data.operators, OPERATOR_COLUMNS, ["calls", "macs", "flops"], "flops")
     if table == "collectives":
         records = [{name: r[name] for name in _COLLECTIVE_COLUMNS} for r in data.operators if r["communicated_bytes"]]
         return Listing(records, _COLLECTIVE_COLUMNS, ["calls", "communicated_bytes"], "communicated_bytes")
     if table != "kernels":
-        raise unknown_choice("table", table, ("modules", "operators", "kernels", "collectives"))
+        raise unknown_choice("table", table, ("modules", "architecture", "operators", "kernels", "collectives"))
     if data.kernels is None:
         raise OptionError("This report has no kernels. Profile with ModuleProfiler(kernels=True), or --kernels.")
     side = "device" if any(record["self_device_time_ms"] for record in data.kernels) else "cpu"
@@ -53,13 +58,18 @@ def chosen_listing(data: ProfileData, options: ViewOptions) -> Listing:
         names = {data.modules[index]["module"] for index in outline.descendants(matching_rows(outline, options))}
         records = [record for record in records if record["module"] in names]
     records, columns = group_records(records, whole.columns, options.group_by)
+    if BOUND.name in whole.measures:
+        records = [{**record, BOUND.name: bound_of(record.get)} for record in records]
+        columns = {**columns, BOUND.name: BOUND}
     sort_by = options.sort_by or (whole.main if options.top or options.group_by else None)
     return Listing(sort_records(records, columns, sort_by, options.ascending), columns, whole.measures, whole.main)
 
 
 def shown_columns(chosen: Listing, options: ViewOptions, default: list[str]) -> list[Column]:
-    keys = [name for name, column in chosen.columns.items() if column.quantity is None and name != "phase"]
-    if options.columns is not None and not set(keys) & set(options.columns):
+    keys = [
+        name for name, column in chosen.columns.items() if column.quantity is None and name not in ("phase", BOUND.name)
+    ]
+    if options.columns is not None and not set(keys) & set(map(str.lower, options.columns)):
         return pick_columns(chosen.columns, [*keys, *options.columns])
     return pick_columns(chosen.columns, options.columns or [*keys, *default])
 
@@ -71,10 +81,15 @@ def listing_table(data: ProfileData, chosen: Listing, options: ViewOptions) -> T
     records = chosen.records
     if options.sort_by is None and len(records) > PAGE_ROWS:
         records = sort_records(records, chosen.columns, chosen.main, None)
-    notes = notes_for(data, (column.name for column in columns if options.table != "kernels"))
-    if options.table == "kernels":
-        notes = [notes[0], *notes_for(data, ["time"])[2:], "Kernels are from one run under torch.profiler."]
-    notes += ["The total is of the chosen modules only."] if options.filters else []
+    legend = ["Kernels are from one run under torch.profiler."] if options.table == "kernels" else []
+    legend += ["The total is of the chosen modules only."] if options.filters else []
+    remarks = remarks_for(data, columns, [Remark(text, text, rank=1) for text in legend])
     return records_table(
-        options.table.capitalize(), records, columns, options, top=options.top or PAGE_ROWS, notes=notes
+        options.table.capitalize(),
+        records,
+        columns,
+        options,
+        top=options.top or PAGE_ROWS,
+        notes=full_notes(remarks),
+        brief_notes=brief_notes(remarks),
     )

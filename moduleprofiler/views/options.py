@@ -1,11 +1,14 @@
 """What a view can choose."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import fnmatch
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import OptionError, require_whole_number, unknown_choice
+
+_MOST_DIGITS = 12
 
 
 def as_names(value: Any, option: str) -> tuple[str, ...] | None:
@@ -17,12 +20,84 @@ def as_names(value: Any, option: str) -> tuple[str, ...] | None:
     return tuple(dict.fromkeys(item if isinstance(item, str) else item.__name__ for item in items))
 
 
-def _row_names(rows: Any) -> tuple[str, ...] | None:
+def _row_names(rows: Any, option: str) -> tuple[str, ...] | None:
     if hasattr(rows, "columns"):
         if "module" not in rows.columns and rows.index.name != "module":
             raise OptionError("rows needs the DataFrame's 'module' column, as in rows=df[df.macs > 1e8].")
         rows = rows["module"] if "module" in rows.columns else rows.index
-    return as_names(rows, "rows")
+    return as_names(rows, option)
+
+
+def _whole_number(least: int) -> Callable[[Any, str], int | None]:
+    def read(value: Any, option: str) -> int | None:
+        require_whole_number(option, value, least)
+        return None if value is None else int(value)
+
+    return read
+
+
+def _switch(value: Any, option: str) -> bool | None:
+    if value is not None and value not in (True, False):
+        raise OptionError(f"{option} must be True or False, not {value!r:.60}.")
+    return None if value is None else bool(value)
+
+
+def _text(value: Any, option: str) -> str | None:
+    if not isinstance(value, str | None):
+        raise OptionError(f"{option} must be text, not {value!r:.60}.")
+    return value
+
+
+def _keyword(value: Any, option: str) -> str | None:
+    return value and (_text(value, option) or "").lower()
+
+
+def _labels(value: Any, option: str) -> dict[str, str]:
+    if not isinstance(value, Mapping | None):
+        raise OptionError("labels must be a dict of name to display name. For LaTeX's \\label, use label=.")
+    return {key: str(text) for key, text in (value or {}).items()}
+
+
+def _units(value: Any, option: str) -> dict[str, str]:
+    if not isinstance(value, Mapping | None) or not all(isinstance(unit, str) for unit in (value or {}).values()):
+        raise OptionError(f"units takes a dict of column to unit, such as {{'macs': 'G'}}, not {value!r:.60}.")
+    return {str(column): unit for column, unit in (value or {}).items()}
+
+
+def _digits(value: Any, option: str) -> Any:
+    if isinstance(value, Mapping):
+        return {str(column): _digits(digits, option) for column, digits in value.items()}
+    digits = _whole_number(0)(value, option)
+    if digits is not None and digits > _MOST_DIGITS:
+        raise OptionError(f"digits can be at most {_MOST_DIGITS}, not {digits}.")
+    return digits
+
+
+def _notes(value: Any, option: str) -> bool | str | None:
+    return value if isinstance(value, str) else _switch(value, option)
+
+
+# What checks each option and puts it in its usual form. The others are text.
+_READERS: dict[str, Callable[[Any, str], Any]] = {
+    **dict.fromkeys(("columns", "names", "types"), as_names),
+    **dict.fromkeys(("ascending", "fold"), _switch),
+    "group_by": lambda value, option: None if value is None else tuple(map(str.lower, as_names(value, option) or ())),
+    "rows": _row_names,
+    "depth": _whole_number(0),
+    "top": _whole_number(1),
+    "labels": _labels,
+    "table": lambda value, option: _keyword(value, option) or "modules",
+    "nest": lambda value, option: _keyword(value, option) or None,
+    "units": _units,
+    "digits": _digits,
+    "notes": _notes,
+    "hide": lambda value, option: as_names(value, option) or (),
+    "batch_axis": lambda value, option: _switch(value, option) is not False,
+}
+
+
+def _reader_of(option: str) -> Callable[[Any, str], Any]:
+    return _READERS.get(option, _text)
 
 
 @dataclass(frozen=True)
@@ -52,7 +127,7 @@ class ViewOptions:
     labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """Display names, by module name or column name."""
     table: str = "modules"
-    """`"modules"`, `"operators"`, `"kernels"` or `"collectives"`."""
+    """`"modules"`, `"architecture"`, `"operators"`, `"kernels"` or `"collectives"`."""
     nest: str | None = None
     """`"operators"` or `"kernels"`, to list them under each module."""
     title: str | None = None
@@ -62,24 +137,27 @@ class ViewOptions:
     label: str | None = None
     """The LaTeX label."""
 
+    units: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Units by column, such as `{"macs": "G", "params": "M", "time_ms": "ms"}`."""
+    digits: int | Mapping[str, int] | None = None
+    """Digits after the point: one number for all columns, or a dict by column."""
+    notes: bool | str | None = None
+    """False for no note, True for the whole note in print too, or your own text. Warnings always stay."""
+    hide: tuple[str, ...] = ()
+    """Leave out these columns, and the rows of these types or names. What such rows cost goes into `Other`."""
+    batch_axis: bool = True
+    """False leaves the batch axis out of shapes."""
+
     def updated(self, changes: Mapping[str, Any]) -> "ViewOptions":
-        changes = dict(changes)
-        for name, value in changes.items():
+        for name in changes:
             if name not in OPTION_NAMES:
                 raise unknown_choice("option", name, OPTION_NAMES)
-            if name in ("columns", "names", "types", "group_by"):
-                changes[name] = as_names(value, name)
-            elif name == "rows":
-                changes[name] = _row_names(value)
-            elif name in ("depth", "top"):
-                require_whole_number(name, value, 0 if name == "depth" else 1)
-            elif name == "labels":
-                if not isinstance(value, Mapping | None):
-                    raise OptionError("labels must be a dict of name to display name. For LaTeX's \\label, use label=.")
-                changes[name] = {key: str(text) for key, text in (value or {}).items()}
-            elif name not in ("ascending", "fold") and not isinstance(value, str | None):
-                raise OptionError(f"{name} must be text, not {value!r:.60}.")
-        return dataclasses.replace(self, **changes)
+        checked: dict[str, Any] = {name: _reader_of(name)(value, name) for name, value in changes.items()}
+        return dataclasses.replace(self, **checked)
+
+    def hides(self, *names: str) -> bool:
+        """Whether `hide` matches any of these: a row's name and its type, say."""
+        return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for pattern in self.hide for name in names)
 
     @property
     def filters(self) -> bool:
@@ -88,12 +166,26 @@ class ViewOptions:
     @property
     def selects_rows(self) -> bool:
         others = (self.depth, self.sort_by, self.top, self.group_by, self.nest)
-        return self.filters or bool(self.fold) or any(value is not None for value in others)
+        return self.filters or bool(self.fold or self.hide) or any(value is not None for value in others)
+
+    @property
+    def chooses_data(self) -> bool:
+        """Whether it leaves out any of a report, and does not merely say how that is displayed."""
+        return self.selects_rows or self.columns is not None or self.table != "modules"
 
     def refuse(self, subject: str, *names: str) -> None:
         for name in names:
             if getattr(self, name) != getattr(ViewOptions(), name):
                 raise OptionError(f"The option {name} does not apply to {subject}.")
+
+
+def choice_among(names: Iterable[str], given: str, kind: str) -> str:
+    """The name that was meant, in whatever capitals it was given."""
+    names = list(names)
+    found = [given] if given in names else [name for name in names if name.lower() == given.lower()]
+    if len(found) != 1:
+        raise unknown_choice(kind, given, names)
+    return found[0]
 
 
 OPTION_NAMES = tuple(option.name for option in dataclasses.fields(ViewOptions))

@@ -1,6 +1,7 @@
 """Tables of flat records, such as operators: grouping, sorting and the top N."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 
 from ..document.table import Role, Row, Table
 from ..errors import unknown_choice
@@ -8,14 +9,11 @@ from ..records.columns import Column
 from ..records.data import Record
 from ..records.totals import sum_known
 from .fields import make_table, sort_items
-from .options import ViewOptions
+from .options import ViewOptions, choice_among
 
 
 def pick_columns(columns: Mapping[str, Column], names: Iterable[str]) -> list[Column]:
-    for name in (names := list(dict.fromkeys(names))):
-        if name not in columns:
-            raise unknown_choice("column", name, columns)
-    return [columns[name] for name in names]
+    return [columns[name] for name in dict.fromkeys(choice_among(columns, name, "column") for name in names)]
 
 
 def group_records(
@@ -43,7 +41,8 @@ def sort_records(
 ) -> list[Record]:
     if sort_by is None:
         return records
-    return sort_items(records, lambda record: record[sort_by], pick_columns(columns, [sort_by])[0], ascending)
+    (column,) = pick_columns(columns, [sort_by])
+    return sort_items(records, lambda record: record[column.name], column, ascending)
 
 
 def _sum_row(records: list[Record], columns: list[Column], role: Role, label: str) -> Row:
@@ -60,14 +59,21 @@ def records_table(
     *,
     top: int | None,
     notes: Sequence[str] = (),
+    brief_notes: Sequence[str] | None = None,
     optional: Sequence[str] = (),
 ) -> Table:
     """The first `top` records. If any column can be summed, a line holds the rest, and a footer the total."""
     first = columns[0].name
-    rows = [Row(record, label=options.labels.get(record[first])) for record in records[:top]]
+    names = [name for name in (first, "operator") if name in (records[0] if records else ())]
+    hidden = [options.hides(*(str(record[name]) for name in names)) for record in records] if options.hide else []
+    shown = [record for record, hides in zip_longest(records, hidden) if not hides][:top]
+    rows = [Row(record, label=options.labels.get(record[first])) for record in shown]
     footer = None
     if any(column.additive for column in columns) and columns[0].quantity is None:
-        if rest := records[len(rows) :]:
+        kept = set(map(id, shown))
+        if rest := [record for record in records if id(record) not in kept]:
             rows.append(_sum_row(rest, columns, Role.OTHER, f"Other ({len(rest):,})"))
         footer = _sum_row(records, columns, Role.TOTAL, "Total")
-    return make_table(title, columns, rows, footer, labels=options.labels, notes=notes, optional=optional)
+    return make_table(
+        title, columns, rows, footer, labels=options.labels, notes=notes, brief_notes=brief_notes, optional=optional
+    )

@@ -41,9 +41,9 @@ def workbook(report, **options):
 def test_markdown(resnet):
     text = resnet.to_markdown()
     table = cells(markdown_page(text).find_all("tr"))
-    assert table[0] == ["Module", "Type", "Output", "Params (M)", "MACs (M)", "Time (ms)"]
-    assert table[5][:5] == ["layer1", "BasicBlock ×2", "1×64×56×56", "0.15", f"{4 * 56 * 56 * 64 * 64 * 9 / 1e6:.1f}"]
-    assert table[-1][:5] == ["Total", "", "", "11.69", "1,814.1"]
+    assert table[0] == ["Module", "Type", "Output", "Params (M)", "MACs (G)", "Time (ms)"]
+    assert table[5][:5] == ["layer1", "BasicBlock ×2", "1×64×56×56", "0.15", f"{4 * 56 * 56 * 64 * 64 * 9 / 1e9:.2f}"]
+    assert table[-1][:5] == ["Total", "", "", "11.69", "1.81"]
     assert len({cell_len(line) for line in text.splitlines() if line.startswith("|")}) == 1
 
 
@@ -60,7 +60,7 @@ def test_html_has_every_module_and_needs_no_script(resnet):
     rows = page.select(".mp-main tbody tr")
     assert set(resnet.to_dataframe().module) == {row["data-name"] for row in rows}
     assert [row.th.get_text() for row in rows if not row.has_attr("hidden")][3:6] == ["maxpool", "layer1", "layer2"]
-    assert cells(page.select(".mp-main tfoot tr"))[0][4:6] == ["11.690", "1,814.1"]
+    assert cells(page.select(".mp-main tfoot tr"))[0][4:6] == ["11.690", "1.81"]
     assert "<html" not in resnet._repr_html_()
 
 
@@ -106,7 +106,7 @@ def test_workbook_past_excels_limits():
 def test_text_fits_the_width(resnet, width):
     lines = resnet.to_text(width=width, depth=3).splitlines()
     assert max(map(cell_len, lines)) <= width
-    assert "1,814.1" in next(line for line in lines if line.startswith("Total"))
+    assert "1.81" in next(line for line in lines if line.startswith("Total"))
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
@@ -201,8 +201,8 @@ def test_names_stay_text(seed, tmp_path):
 def test_charts_leave_matplotlib_alone(resnet, tmp_path):
     before = dict(dict.items(matplotlib.rcParams))
     axes = resnet.plot(by="params", top=3).axes[0]
-    assert [bar.get_width() for bar in axes.patches] == pytest.approx([512 * 512 * 9 / 1000] * 3)
-    assert axes.get_xlabel() == "Params (K)"
+    assert [bar.get_width() for bar in axes.patches] == pytest.approx([512 * 512 * 9 / 1e6] * 3)
+    assert axes.get_xlabel() == "Params (M)"
     assert resnet.plot("types").axes[0].get_yticklabels()[0].get_text() == "Conv2d"
     assert resnet.plot("operators", by="macs").axes[0].get_yticklabels()[0].get_text() == "aten::convolution"
     held = resnet.plot("memory").axes[0].lines[0].get_ydata()

@@ -70,7 +70,7 @@ class Outline:
     def sums(self, column: str) -> list[Any]:
         """Each row's subtree total, with a shared parameter only at its first owner, so that these add up."""
         if column not in self._sums:
-            self._sums[column] = subtree_sums([row[column] for row in self.modules], self.parents)
+            self._sums[column] = subtree_sums([row.get(column) for row in self.modules], self.parents)
         return self._sums[column]
 
     def descendants(self, tops: Sequence[int]) -> list[int]:
@@ -116,7 +116,8 @@ class Outline:
         def likeness(position: int) -> tuple[int, str]:
             # Siblings with names of their own, such as q_proj and k_proj, have roles of their own.
             index = siblings[position]
-            return self._structures[index], "" if self.children[index] else re.sub(r"\d+", "", self.keys[index])
+            is_block = self.children[index] and not self.modules[index]["description"]
+            return self._structures[index], "" if is_block else re.sub(r"\d+", "", self.keys[index])
 
         best = (1, 1)
         for period in range(1, _LONGEST_PERIOD + 1):
@@ -132,7 +133,10 @@ class Outline:
 
     def as_stage(self, block: Block) -> Block | None:
         """The run that a container consists of. Its first block may differ, if only to adapt the input."""
-        if block.period > 1 or self.modules[block.members[0]]["params"]:
+        container = self.modules[block.members[0]]
+        # A module that does work of its own, or names its children's roles, is more than a list, and keeps its type.
+        is_list = all(re.search(r"\d", self.keys[child]) for child in self.children[block.members[0]])
+        if block.period > 1 or container["params"] or container["macs"] or not is_list:
             return None
         parts = self.parts(block, fold=True)
         if len(parts) == 1:

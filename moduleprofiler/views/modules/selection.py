@@ -48,17 +48,17 @@ def to_depth(outline: Outline, depth: float, *, fold: bool) -> Entry:
     return root
 
 
-def to_fit(outline: Outline, values: BlockValues, count_rows: Callable[[Entry], int], *, fold: bool) -> Entry:
+def to_fit(outline: Outline, values: BlockValues, count_rows: Callable[[Entry], int]) -> Entry:
     """Open level by level while the table stays short, then only what holds most of the cost."""
     root = Entry(outline.root)
-    measure = next((name for name in ("macs", "params", "flops") if outline.sums(name)[0]), "macs")
+    measure = next((name for name in ("estimated_ms", "macs", "params", "flops") if outline.sums(name)[0]), "macs")
 
     def share(entry: Entry, name: str) -> float:
-        return float(values.amount(entry.block, name) / (outline.sums(name)[0] or 1))
+        return float((values.amount(entry.block, name) or 0) / (outline.sums(name)[0] or 1))
 
     def try_opening(entries: list[Entry], limit: int) -> bool:
         for entry in entries:
-            entry.open(outline, fold=fold)
+            entry.open(outline, fold=True)
         if entries and count_rows(root) <= limit:
             return True
         for entry in entries:
@@ -66,11 +66,11 @@ def to_fit(outline: Outline, values: BlockValues, count_rows: Callable[[Entry], 
         return False
 
     def is_repeated(entry: Entry) -> bool:
-        return len(entry.block.members) > 1 or (fold and outline.as_stage(entry.block) is not None)
+        return len(entry.block.members) > 1 or outline.as_stage(entry.block) is not None
 
     def is_dominant(entry: Entry) -> bool:
         in_run = (
-            len(entry.block.members) > 1 and not entry.block.is_run and len(outline.parts(entry.block, fold=fold)) > 1
+            len(entry.block.members) > 1 and not entry.block.is_run and len(outline.parts(entry.block, fold=True)) > 1
         )
         holds_the_weights = not is_repeated(entry) and share(entry, "params") > _DOMINANT_IN_RUN
         return holds_the_weights or share(entry, measure) > (_DOMINANT_IN_RUN if in_run else _DOMINANT)
@@ -78,7 +78,7 @@ def to_fit(outline: Outline, values: BlockValues, count_rows: Callable[[Entry], 
     # The root opens whatever its size, and so does a wrapper's only child.
     wrapper = root
     while outline.has_parts(wrapper.block) and not wrapper.block.is_run:
-        parts = wrapper.open(outline, fold=fold)
+        parts = wrapper.open(outline, fold=True)
         if len(parts) > 1:
             break
         wrapper = parts[0]
@@ -122,15 +122,15 @@ def matching_rows(outline: Outline, options: ViewOptions) -> list[int]:
     return [index for index in chosen if options.depth is None or modules[index]["depth"] <= options.depth]
 
 
-def nest_rows(outline: Outline, chosen: list[int]) -> tuple[list[Entry], list[int]]:
-    """Each chosen row under its nearest chosen ancestor, and the modules that lie under none."""
+def nest_rows(outline: Outline, chosen: list[int]) -> list[Entry]:
+    """Each chosen row under its nearest chosen ancestor."""
     modules = outline.modules
     entries = {index: Entry(Block(modules[index]["module"], modules[index]["module"], [index])) for index in chosen}
     holders: list[Entry | None] = []
-    outside: list[int] = []
     for index, parent in enumerate(outline.parents):
         holders.append(entries.get(index) or (holders[parent] if index else None))
-        (holder.own if (holder := holders[-1]) else outside).append(index)
+        if holder := holders[-1]:
+            holder.own.append(index)
     tops = []
     for index, entry in entries.items():
         if index and (above := holders[outline.parents[index]]) is not None:
@@ -138,7 +138,7 @@ def nest_rows(outline: Outline, chosen: list[int]) -> tuple[list[Entry], list[in
             above.parts.append(entry)
         else:
             tops.append(entry)
-    return tops, outside
+    return tops
 
 
 def by_type(outline: Outline, chosen: list[int]) -> list[Block]:

@@ -26,7 +26,7 @@ def assert_one_column_table(report, folder):
 @pytest.mark.parametrize(
     ("make", "expected"),
     [
-        (lambda: timed_vision_report("resnet50"), ["Bottleneck ×3", "25.56", "4,089.2", "1×3×224×224 float32"]),
+        (lambda: timed_vision_report("resnet50"), ["Bottleneck ×3", "25.56", "4.09", "1×3×224×224 float32"]),
         (lambda: timed_vision_report("vit_b_16"), ["EncoderBlock ×12", "86.57", "17.56"]),
         (lambda: timed_vision_report("mobilenet_v3_large"), ["5.48 M parameters"]),
         (
@@ -73,7 +73,7 @@ def test_a_training_table_compiles(tmp_path):
 
 
 def test_options(resnet, tmp_path):
-    assert "1,814.1" in compile_in_paper(resnet.to_latex(siunitx=True), tmp_path, ("booktabs", "siunitx"))
+    assert "1.81" in compile_in_paper(resnet.to_latex(siunitx=True), tmp_path, ("booktabs", "siunitx"))
     text = compile_in_paper(
         resnet.to_latex(longtable=True, fold=False), tmp_path, ("booktabs", "longtable"), "onecolumn"
     )

@@ -1,0 +1,115 @@
+"""The options that change how any table is displayed, and none of its values."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from ..document.document import Document
+from ..document.numbers import Quantity, column_format, units_of
+from ..document.page import Explorer
+from ..document.table import Field, Table
+from ..errors import OptionError, unknown_choice
+from .fields import values_in
+from .options import ViewOptions
+
+T = TypeVar("T")
+
+NO_BATCH_AXIS = "Shapes omit the batch axis."
+
+
+def _names_of(field: Field) -> list[str]:
+    """What a user may call a column: `total_time_ms` answers to `time_ms` and `time`, and to its heading."""
+    short = field.key.removeprefix("total_")
+    names = (field.key, short, short.removesuffix("_ms").removesuffix("_bytes"), f"total_{short}", field.title)
+    return [name.lower() for name in names]
+
+
+def _setting_for(field: Field, settings: Mapping[str, T]) -> T | None:
+    by_name = {name.lower(): value for name, value in settings.items()}
+    return next((by_name[name] for name in _names_of(field) if name in by_name), None)
+
+
+def unit_named(given: str, quantity: Quantity, column: str) -> str:
+    units = units_of(quantity)
+    found = [given] if given in units else [unit for unit in units if unit.lower() == given.lower()]
+    if not found:
+        choices = ", ".join(map(repr, units))
+        raise OptionError(f"{given!r} is not a unit of the column {column!r}. Choose from: {choices}.")
+    return found[0]
+
+
+def _formatted(field: Field, table: Table, options: ViewOptions) -> Field:
+    if field.format is None:
+        return field
+    number_format, quantity = field.format, field.format.quantity
+    # A ratio may share its heading with the column that it follows.
+    if (unit := _setting_for(field, options.units)) is not None and quantity not in (Quantity.RATIO, Quantity.PERCENT):
+        number_format = column_format(
+            quantity,
+            values_in(table.all_rows, field.key, quantity),
+            signed=number_format.signed,
+            resolve_smallest=table.footer is None,
+            unit=unit_named(unit, quantity, field.key),
+        )
+        number_format = replace(number_format, is_unit_chosen=True)
+    if isinstance(options.digits, Mapping):
+        digits = _setting_for(field, options.digits)
+    else:
+        # One number for all columns is meant for those that are rounded, not for whole ones such as calls.
+        digits = options.digits if number_format.decimals or number_format.divisor != 1 else None
+    if digits is not None:
+        number_format = replace(number_format, decimals=digits, are_decimals_chosen=True)
+    return replace(field, format=number_format)
+
+
+def _unbatched(field: Field, batch: int | None) -> Field:
+    if (to_text := field.to_unbatched_text) is None or batch is None:
+        return field
+    return replace(field, to_text=lambda value: to_text(value, batch))
+
+
+def displayed(table: Table, options: ViewOptions, warnings: list[str]) -> Table:
+    hidden = {name.lower() for name in options.hide}
+    first, *rest = table.fields
+    fields = [first, *(field for field in rest if hidden.isdisjoint(_names_of(field)))]
+    fields = [_formatted(field, table, options) for field in fields]
+    notes, brief = table.notes, None if options.notes else table.brief_notes
+    if not options.batch_axis:
+        fields = [_unbatched(field, table.batch) for field in fields]
+        notes = [*notes, *([NO_BATCH_AXIS] if table.batch and any(f.to_unbatched_text for f in fields) else [])]
+    if options.notes is False or isinstance(options.notes, str):
+        notes, brief = [options.notes] if options.notes else [], None
+    notes = [*notes, *(warning for warning in warnings if warning not in notes)]
+    return replace(table, fields=fields, notes=notes, brief_notes=brief)
+
+
+def _check_columns(document: Document, options: ViewOptions, others: list[str]) -> None:
+    """A column that is known but not on display may have a unit, so that one dict can serve many tables."""
+    asked = [*options.units, *(options.digits if isinstance(options.digits, Mapping) else ())]
+    known = {name.lower() for name in others}
+    if any(name.lower() not in known for name in asked):
+        fields = (*document.table.fields, *document.data().fields)
+        known.update(name for field in fields if field.format for name in _names_of(field))
+    for name in asked:
+        if name.lower() not in known:
+            raise unknown_choice("numeric column", name, sorted(known))
+
+
+def presented(document: Document, options: ViewOptions) -> Document:
+    """The document with `units`, `digits`, `notes`, `batch_axis` and hidden columns applied to all its tables."""
+    _check_columns(document, options, ["params", "macs", "flops", "time_ms", "latency_ms"])
+    main = functools.partial(displayed, options=options, warnings=document.warnings)
+    further = functools.partial(displayed, options=replace(options, notes=None), warnings=[])
+
+    def explorer() -> Explorer | None:
+        whole = document.explorer()
+        return whole and replace(whole, table=main(replace(whole.table, batch=document.table.batch)))
+
+    return document.changed(
+        table=lambda: main(document.table),
+        data=lambda: further(document.data()),
+        explorer=explorer,
+        findings=list if options.notes is False else document.findings,
+        summaries=lambda: list(map(further, document.summaries())),
+    )
