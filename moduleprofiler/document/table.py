@@ -42,6 +42,11 @@ class Field:
     arrow: str = ""
     # For a column of shapes: its text without the batch axis, given the size of the batch.
     to_unbatched_text: Callable[[Any, int], str] | None = None
+    is_centred: bool = False
+
+    @property
+    def holds_shapes(self) -> bool:
+        return self.to_unbatched_text is not None
 
     @property
     def unit(self) -> str:
@@ -157,6 +162,15 @@ class Table:
 
     def has_spreads(self, column: Field) -> bool:
         return any(self.spread_text(row, column) for row in self.all_rows)
+
+    def with_citations_spelt(self) -> "Table":
+        """For a document without a bibliography: the keys are part of the names."""
+        first = self.fields[0]
+        rows = [
+            replace(r, texts={**r.texts, first.key: self.text(r, first)}, cite="", quoted=False) if r.cite else r
+            for r in self.rows
+        ]
+        return replace(self, rows=rows)
 
     def share(self, row: Row, column: Field) -> float | None:
         total = self.footer.values.get(column.key) if self.footer and column.has_shares else None

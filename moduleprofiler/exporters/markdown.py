@@ -5,7 +5,7 @@ import re
 from rich.cells import cell_len
 
 from ..document.document import Document
-from ..document.table import Role, Row, Table
+from ..document.table import Field, Role, Row, Table
 from ..document.text import printable
 from .base import Exporter
 from .text import aligned_digits, padded
@@ -18,17 +18,28 @@ def escape(text: str) -> str:
     return _MARKUP.sub(lambda found: f"\\{found[0]}", printable(text).strip())
 
 
+def _number(table: Table, row: Row, field: Field) -> str:
+    number, spread = table.bare_text(row, field), table.spread_text(row, field)
+    cell = f"**{number}**" if field.key in row.best else f"<u>{number}</u>" if field.key in row.second else number
+    return cell + spread if spread else aligned_digits(cell, field)
+
+
 def _cells(table: Table, row: Row) -> list[str]:
     cells = []
     for field, text in zip(table.fields, table.flat_texts(row), strict=True):
-        cell = text if field.format is not None else escape(text)
         is_first = field is table.fields[0]
+        if field.format is not None and text and not is_first:
+            cells.append(_number(table, row, field))
+            continue
+        cell = text if field.format is not None else escape(text)
+        if stacks := row.stacks.get(field.key):
+            cell = "<br>".join(escape(stack.text) for stack in stacks)
         if cell and (field.key in row.best or (is_first and row.role is Role.TOTAL)):
             cell = f"**{cell}**"
         elif cell and is_first and row.role in (Role.GROUP, Role.DETAIL):
             cell = f"*{cell}*"
         # Leading spaces would be trimmed.
-        cells.append("&emsp;" * row.indent + cell if is_first else aligned_digits(cell, field))
+        cells.append("&emsp;" * row.indent + cell if is_first else cell)
     return cells
 
 

@@ -16,7 +16,9 @@ _BUILT_IN = {
     "markdown": ("markdown", "MarkdownExporter", (".md", ".markdown")),
     "latex": ("latex", "LatexExporter", (".tex",)),
     "latex-macros": ("latex", "MacroExporter", ()),
-    "pdf": ("latex.pdf", "PdfExporter", (".pdf",)),
+    "pdf": ("pdf", "PdfExporter", (".pdf",)),
+    "typst": ("typst", "TypstExporter", (".typ",)),
+    "docx": ("word", "WordExporter", (".docx",)),
     "html": ("html", "HtmlExporter", (".html", ".htm")),
     "excel": ("excel", "ExcelExporter", (".xlsx",)),
     "csv": ("data", "CsvExporter", (".csv",)),
@@ -24,7 +26,7 @@ _BUILT_IN = {
     "png": ("figures", "PngExporter", (".png",)),
     "svg": ("figures", "SvgExporter", (".svg",)),
 }
-_ALIASES = {"md": "markdown", "tex": "latex", "xlsx": "excel", "txt": "text"}
+_ALIASES = {"md": "markdown", "tex": "latex", "xlsx": "excel", "txt": "text", "typ": "typst", "word": "docx"}
 _registered: dict[str, type[Exporter]] = {}
 
 

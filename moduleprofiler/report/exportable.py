@@ -46,7 +46,7 @@ class Exportable(abc.ABC):
         return self.document().plain()
 
     def to_latex(self, path: Path | None = None, **options: Any) -> str:
-        """A booktabs table. Options: `longtable`, `siunitx`, `tabular_only`, `standalone`, `raw_caption`, `wide`."""
+        """A booktabs table. `LatexExporter` lists the options, such as `page="cvpr"` and `tabular_only`."""
         return str(self.export("latex", path, **options))
 
     def to_latex_macros(self, path: Path | None = None, **options: Any) -> str:
@@ -54,8 +54,16 @@ class Exportable(abc.ABC):
         return str(self.export("latex-macros", path, **options))
 
     def to_pdf(self, path: Path | None = None, **options: Any) -> bytes:
-        """The LaTeX table, compiled by pdflatex."""
+        """The table alone, cropped. `engine` is `"latex"` or `"typst"`; by default, whichever can print it."""
         return bytes(self.export("pdf", path, **options))
+
+    def to_typst(self, path: Path | None = None, **options: Any) -> str:
+        """A Typst figure. Options: `page`, `width`, `wide`, `tabular_only`, `standalone`."""
+        return str(self.export("typst", path, **options))
+
+    def to_docx(self, path: Path, **options: Any) -> None:
+        """Write a Word file with a native table. It needs the extra `docx`. Options: `page`, `width`, `wide`."""
+        self.export("docx", path, **options)
 
     def to_html(self, path: Path | None = None, **options: Any) -> str:
         """One page that needs no network. With `fragment=True`, a part to put inside another page."""

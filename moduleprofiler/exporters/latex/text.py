@@ -1,16 +1,16 @@
-"""Any text as ASCII LaTeX that pdflatex prints with no package, and how wide it will be."""
+"""Any text as ASCII LaTeX that pdflatex prints with no package."""
 
 import re
 import unicodedata
 
-from ...document.text import printable
+from ..printing.fonts import Font, normal
 
 _GREEK = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma sigma tau upsilon "
     "varphi chi psi omega"
 )
 _MATH = {"×": "times", "→": "rightarrow", "←": "leftarrow", "↑": "uparrow", "↓": "downarrow", "≈": "approx"}
-_MATH |= {"≤": "leq", "≥": "geq", "±": "pm", "·": "cdot", "µ": "mu", "∞": "infty", "≠": "neq", "†": "dagger"}
+_MATH |= {"≤": "leq", "≥": "geq", "±": "pm", "·": "cdot", "µ": "mu", "∞": "infty", "≠": "neq"}
 _MATH |= {chr(0x3B1 + offset): name for offset, name in enumerate(_GREEK.split()) if name != "-"}
 _MATH |= dict(
     zip("ΓΔΘΛΞΠΣΦΨΩ", ("Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega"), strict=True)
@@ -35,6 +35,7 @@ _COMMANDS = {
     "—": "---",
     "−": "$-$",
     "…": r"\dots{}",
+    "†": r"$^\dagger$",
     "°": r"$^\circ$",
     "\u00a0": "~",
     "‘": "{`}",
@@ -46,29 +47,11 @@ _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
 
-# In points, for Computer Modern at \footnotesize in a 10pt article. Times and most other text fonts are narrower.
-_WIDTH_CLASSES = {
-    2.37: "!',.:;[]il·",
-    2.61: "fj|",
-    2.84: "- ",
-    3.07: "I_",
-    3.36: "()rts",
-    3.78: "cez",
-    4.26: '"`$*/0123456789\\^ago{}~?–↑↓²³⁴',
-    4.49: "Jkqvxy",
-    4.73: "Sbdhnpu",
-    5.55: "ZLFµ",
-    6.03: "EPB",
-    6.38: "CTwRAHNUVXY",
-    6.68: "DK&+=@OQG<>×≈",
-    7.09: "#%mΔ",
-    7.79: "M",
-    8.74: "W→—",
-    11.4: "…",
-}
-_WIDTHS = {character: width for width, characters in _WIDTH_CLASSES.items() for character in characters}
-_OTHER_WIDTH = 8.74
-BOLD_WIDTH = 1.16
+# XeTeX and LuaTeX print a character that the font has, or that a package such as xeCJK or luatexja finds a font for.
+ANY_CHARACTER = (
+    r"\providecommand{\mpchar}[1]{\ifnum0\ifdefined\Umathcode\iffontchar\font\string"  # 1 1\fi"
+    r"\ifdefined\CJKfamily1\fi\ifdefined\ltjsetparameter1\fi\fi>0 \char\string"  # 1\relax\else{[}U+#1{]}\fi}"
+)
 
 
 def _accented(character: str) -> str | None:
@@ -78,41 +61,33 @@ def _accented(character: str) -> str | None:
     return None
 
 
-def typesettable(text: str) -> str:
-    """A character that the standard fonts lack, such as a Chinese one, is spelt as its code point."""
-    text = unicodedata.normalize("NFC", printable(text))
-    if text.isascii():
-        return text
-    return "".join(c if c.isascii() or c in _COMMANDS or _accented(c) else f"[U+{ord(c):04X}]" for c in text)
+def _is_standard(character: str) -> bool:
+    return character.isascii() or character in _COMMANDS or _accented(character) is not None
+
+
+def spelt(text: str) -> str:
+    """As pdflatex prints it: a character that the standard fonts lack, such as a Chinese one, as its code point."""
+    return text if text.isascii() else "".join(c if _is_standard(c) else f"[U+{ord(c):04X}]" for c in text)
+
+
+def _command(character: str) -> str:
+    if character.isascii() or character in _COMMANDS:
+        return _COMMANDS.get(character, character)
+    return _accented(character) or rf"\mpchar{{{ord(character):04X}}}"
 
 
 def escape(text: str) -> str:
     # Braces keep a pair of dashes or quotes from becoming a ligature.
-    pieces = re.split(r"(?<=[-–—])(?=[-–—])|(?<=['’])(?=['’])", typesettable(text))
-    return "{}".join(
-        "".join(_COMMANDS.get(c) or (c if c.isascii() else _accented(c) or "") for c in piece) for piece in pieces
-    )
+    pieces = re.split(r"(?<=[-–—])(?=[-–—])|(?<=['’])(?=['’])", normal(text))
+    return "{}".join("".join(map(_command, piece)) for piece in pieces)
 
 
 def escape_paragraph(text: str) -> str:
     """With places to break a long name, so that it cannot run into the margin."""
-    words = (r"\allowbreak{}".join(map(escape, wrapped(word, 110))) for word in typesettable(text).split())
+    font = Font(8, 9.5, spelling=spelt)
+    words = (r"\allowbreak{}".join(map(escape, font.wrapped(word, 110))) for word in normal(text).split())
     return re.sub(r"(?<=\d) (?=(?:[KMGTPE](?:iB)?|B|ms|s|\$\\mu\$s)\b)", "~", " ".join(words))
 
 
-def width_of(text: str) -> float:
-    return sum(_WIDTHS.get(character, _OTHER_WIDTH) for character in typesettable(text))
-
-
-def wrapped(text: str, most: float) -> list[str]:
-    """Lines of at most this width, broken between the parts of a name where possible."""
-    text = typesettable(text)
-    if width_of(text) <= most:
-        return [text]
-    lines = [""]
-    for part in re.split(r"(?<=[ ._/])|(?<=[a-z])(?=[A-Z])", text):
-        for piece in [part] if width_of(part) <= most else part:
-            if lines[-1] and width_of((lines[-1] + piece).rstrip()) > most:
-                lines.append("")
-            lines[-1] += piece
-    return [line.rstrip() for line in lines]
+def needs_unicode_engine(source: str) -> bool:
+    return r"\mpchar{" in source

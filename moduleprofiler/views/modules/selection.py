@@ -68,7 +68,14 @@ def to_fit(outline: Outline, values: BlockValues, count_rows: Callable[[Entry], 
     def is_repeated(entry: Entry) -> bool:
         return len(entry.block.members) > 1 or outline.as_stage(entry.block) is not None
 
+    def stage_type(entry: Entry) -> str | None:
+        run = entry.block if entry.block.is_run else outline.as_stage(entry.block)
+        return run and outline.modules[run.members[0]]["type"]
+
     def is_dominant(entry: Entry) -> bool:
+        # One stage among several of its kind stays closed like them, however large.
+        if (kind := stage_type(entry)) is not None and sum(stage_type(other) == kind for other in closed) > 2:
+            return False
         in_run = (
             len(entry.block.members) > 1 and not entry.block.is_run and len(outline.parts(entry.block, fold=True)) > 1
         )

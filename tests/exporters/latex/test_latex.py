@@ -1,4 +1,5 @@
 import re
+import sys
 
 import pytest
 import torch
@@ -72,15 +73,18 @@ def test_a_training_table_compiles(tmp_path):
     assert "Bwd" in compile_in_paper(report.to_latex(), tmp_path)
 
 
-def test_options(resnet, tmp_path):
+def test_siunitx(resnet, tmp_path):
     assert "1.81" in compile_in_paper(resnet.to_latex(siunitx=True), tmp_path, ("booktabs", "siunitx"))
+
+
+def test_options(resnet, tmp_path):
     text = compile_in_paper(
         resnet.to_latex(longtable=True, fold=False), tmp_path, ("booktabs", "longtable"), "onecolumn"
     )
     assert text.count("Module") >= 2
     bare = resnet.to_latex(tabular_only=True)
     assert "caption" not in bare
-    assert "multiply-accumulates" in compile_in_paper(f"\\begin{{table}}{bare}\\end{{table}}", tmp_path)
+    assert "Input" not in compile_in_paper(f"\\begin{{table}}{bare}\\end{{table}}", tmp_path)
     assert "11.69" in compile_document(resnet.to_latex(standalone=True), tmp_path)
 
 
@@ -106,5 +110,6 @@ def test_pdf(tmp_path, monkeypatch):
     with pytest.raises(ExportError, match="Undefined control sequence"):
         report.to_pdf(caption=r"\nosuch", raw_caption=True)
     monkeypatch.setenv("PATH", "")
+    monkeypatch.setitem(sys.modules, "typst", None)
     with pytest.raises(ExportError, match="Install TeX"):
         report.to_pdf()

@@ -1,0 +1,127 @@
+"""The columns, heading and rows of a tabular."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...document.table import Field, Role, Row, Stack
+from ...errors import OptionError
+from ..printing.layout import INDENT, Cell, Layout, indent_of, widest_spread
+from .text import escape
+
+_SIUNITX = "group-separator={,},group-minimum-digits=4,group-digits=integer,table-number-alignment=right"
+
+
+def _lines(lines: list[str]) -> str:
+    return lines[0] if len(lines) == 1 else r"\begin{tabular}{@{}c@{}}" + r"\\".join(lines) + r"\end{tabular}"
+
+
+def _stack(stack: Stack) -> str:
+    body = _lines(list(map(escape, stack.lines)))
+    if stack.is_bracketed:
+        body = rf"$\left[{body}\right]$" if len(stack.lines) > 1 else f"{{[}}{body}{{]}}"
+    return body + (rf"\,{escape(stack.suffix)}" if stack.suffix else "")
+
+
+def _stacks(stacks: list[Stack]) -> str:
+    """With a little space between them, since brackets would touch."""
+    if len(stacks) == 1:
+        return _stack(stacks[0])
+    return r"\begin{tabular}{@{}c@{}}" + r"\\\noalign{\vskip2pt}".join(map(_stack, stacks)) + r"\end{tabular}"
+
+
+def _paragraph(lines: list[str], width: float, *, is_middle: bool = False, hangs: bool = False) -> str:
+    if len(lines) == 1:
+        return lines[0]
+    text = (rf"\newline\hspace*{{{INDENT:g}pt}}" if hangs else r"\newline ").join(lines)
+    return rf"\parbox[{'c' if is_middle else 't'}]{{{width:.1f}pt}}{{\raggedright {text}\strut}}"
+
+
+@dataclass(frozen=True)
+class Tabular:
+    layout: Layout
+    siunitx: bool = False
+    # longtable would widen a column for a row that spans the table, so there such a row takes no width.
+    is_long: bool = False
+
+    def _is_parsed(self, field: Field) -> bool:
+        return self.siunitx and field.format is not None and not self.layout.table.has_spreads(field)
+
+    def columns(self) -> str:
+        return "@{}" + "".join(map(self._column, self.layout.table.fields)) + "@{}"
+
+    def _column(self, field: Field) -> str:
+        if field.format is None or not self._is_parsed(field):
+            return "c" if field.is_centred else "l" if field.format is None else "r"
+        table = self.layout.table
+        numbers = [table.text(row, field) for row in table.all_rows if row.role is not Role.GROUP]
+        digits = max((len(re.sub(r"\D", "", text.partition(".")[0])) for text in numbers), default=1)
+        sign = "-" if any(text[:1] in ("+", "-") for text in numbers) else ""
+        return f"S[table-format={sign}{max(digits, 1)}.{field.format.decimals},{_SIUNITX}]"
+
+    def _multicolumn(self, field: Field, span: int, alignment: str, content: str) -> str:
+        fields = self.layout.table.fields
+        before, after = "@{}" * (field is fields[0]), "@{}" * (field is fields[-span])
+        return rf"\multicolumn{{{span}}}{{{before}{alignment}{after}}}{{{content}}}"
+
+    def _unparsed(self, field: Field, cell: str) -> str:
+        """A cell of a number column that siunitx must not read as a number."""
+        return self._multicolumn(field, 1, "r", cell) if cell and self._is_parsed(field) else cell
+
+    def head(self) -> list[str]:
+        layout = self.layout
+        height = max(map(len, layout.headings))
+        columns = [[*map(escape, lines), *[""] * (height - len(lines))] for lines in layout.headings]
+        rows = (map(self._unparsed, layout.table.fields, cells) for cells in zip(*columns, strict=True))
+        return [r"\toprule", *(" & ".join(cells) + r" \\" for cells in rows), r"\midrule"]
+
+    def body(self, rows: list[Row]) -> Iterator[str]:
+        layout = self.layout
+        for row in rows:
+            if row.role is Role.TOTAL:
+                yield r"\midrule"
+            elif row.starts_group and row is not rows[0]:
+                yield r"\midrule[0.2pt]"
+            indent = rf"\hspace{{{indent_of(row):g}pt}}" if row.indent else ""
+            if row.role is Role.GROUP:
+                heading = _paragraph(list(map(escape, layout.heading_lines(row))), layout.width - indent_of(row) - 1)
+                yield self.spanning(rf"{indent}\textit{{{heading}}}")
+            else:
+                yield indent + " & ".join(self._cell(row, cell) for cell in layout.cells(row)) + r" \\"
+
+    def spanning(self, content: str) -> str:
+        content = rf"\makebox[0pt][l]{{{content}}}" if self.is_long else content
+        return rf"\multicolumn{{{len(self.layout.widths)}}}{{@{{}}l@{{}}}}{{{content}}} \\"
+
+    def _cell(self, row: Row, cell: Cell) -> str:
+        if cell.field.format is not None:
+            return self._number(row, cell.field, cell.lines[0])
+        lines = list(map(escape, cell.lines))
+        if cell.field is self.layout.table.fields[0] and row.cite:
+            lines[-1] += "~" * bool(lines[-1]) + self._citation(row.cite)
+        if cell.field.is_centred:
+            content = _stacks(cell.stacks) if cell.stacks else _lines(lines)
+        else:
+            content = _paragraph(
+                lines, cell.room, is_middle=bool(row.stacks), hangs=cell.field is self.layout.table.fields[0]
+            )
+        return content if cell.span == 1 else self._multicolumn(cell.field, cell.span, "c", content)
+
+    def _citation(self, keys: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9:._/+, -]+", keys):
+            raise OptionError(f"A citation key may hold only letters, digits and :._/+-, not {keys!r}.")
+        return f"\\{'citep' if self.layout.page.cites_by_name else 'cite'}{{{keys.replace(' ', '')}}}"
+
+    def _number(self, row: Row, field: Field, text: str) -> str:
+        mark = "textbf" if field.key in row.best else "underline" if field.key in row.second else None
+        if self._is_parsed(field) and not mark and re.fullmatch(r"-?[\d,.]+", text):
+            return text.replace(",", "")
+        cell = escape(re.sub("^-", "−", text))
+        cell = f"\\{mark}{{{cell}}}" if mark else cell
+        spread, widest = self.layout.table.spread_text(row, field), widest_spread(self.layout.table, field)
+        if text == "0" and field.format and field.format.decimals:
+            cell += rf"\phantom{{.{'0' * field.format.decimals}}}"
+        if len(spread) == len(widest):
+            return self._unparsed(field, cell + escape(spread))
+        # Every row leaves room for the widest spread, so that the means align.
+        return cell + (rf"\rlap{{{escape(spread)}}}" if spread else "") + rf"\phantom{{{escape(widest)}}}"

@@ -1,0 +1,1 @@
+"""What LaTeX, Typst and Word share: pages, fonts, and a table fitted to them."""
