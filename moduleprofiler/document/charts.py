@@ -31,6 +31,9 @@ class PointChart:
     # "lines", "steps", or "scatter", where each series is one named point.
     style: str = "lines"
     callouts: list[tuple[float, float, str]] = field(default_factory=list)
+    # For "steps": what happens at each point, and where each named stretch of the run starts.
+    point_labels: list[str] = field(default_factory=list)
+    stretches: list[tuple[float, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

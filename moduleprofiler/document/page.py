@@ -1,9 +1,8 @@
 """What the web page shows beyond the table."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .charts import Chart
+from .charts import Axis, Chart
 from .table import Table
 
 
@@ -33,6 +32,37 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Work:
+    """A kind of work that is listed for each module: its operators, or its kernels."""
+
+    title: str
+    amounts: list[Axis]
+    # The position of the amount that says what is large.
+    main: int
+
+
+# A name, the shapes of its inputs, and then its amounts.
+Line = tuple[str | float | None, ...]
+
+
+@dataclass(frozen=True)
+class ModuleDetail:
+    type: str
+    description: str
+    facts: tuple[tuple[str, str], ...]
+    # What the module runs itself, for each of the explorer's kinds of work.
+    work: tuple[tuple[Line, ...], ...]
+
+
+@dataclass(frozen=True)
+class Module:
+    name: str
+    # It and the modules inside it, which follow it in the list.
+    size: int
+    detail: ModuleDetail
+
+
+@dataclass(frozen=True)
 class Explorer:
     """Every row, for a format in which the reader opens, closes and searches them.
 
@@ -40,11 +70,10 @@ class Explorer:
     """
 
     table: Table
-    # By title: the key, in each row's values, of a measure that can size the icicle chart.
-    measures: Mapping[str, str] = field(default_factory=dict)
-    # By module name: its operators, as rows of text under `operator_headings`.
-    operators: Mapping[str, list[list[str]]] = field(default_factory=dict)
-    operator_headings: list[str] = field(default_factory=list)
+    # What can size the icicle chart. Each key is in the rows' values.
+    measures: list[Axis] = field(default_factory=list)
+    modules: list[Module] = field(default_factory=list)
+    work: list[Work] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

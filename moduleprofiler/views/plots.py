@@ -9,6 +9,7 @@ from ..errors import OptionError, unknown_choice
 from ..records.columns import Column
 from ..records.data import ProfileData
 from .modules.block_values import shown_column
+from .modules.estimated import is_estimate
 from .modules.outline import Outline
 from .modules.rows import footer_of, module_rows
 from .operator_tables import chosen_listing, listing
@@ -73,6 +74,7 @@ def _memory_over_run(data: ProfileData) -> PointChart:
         {"": [(point[0], point[1]) for point in timeline]},
         style="steps",
         callouts=[(number, held, f"{format_amount(Quantity.BYTES, held)} in {module}")],
+        point_labels=[point[2] for point in timeline],
     )
 
 
@@ -81,9 +83,9 @@ def memory_charts(data: ProfileData) -> list[Chart]:
 
 
 def chart_of(data: ProfileData, outline: Outline, options: ViewOptions, kind: str, by: str | None) -> Chart:
-    by = by and _ALIASES.get(by, by)
+    by = "estimated_ms" if by == "time" and is_estimate(data) else by and _ALIASES.get(by, by)
     if kind in ("modules", "types"):
-        default = "macs" if data.root["total_macs"] else "params"
+        default = "estimated_ms" if is_estimate(data) else "macs" if data.root["total_macs"] else "params"
         return _module_bars(
             outline, options, by or options.sort_by or default, kind == "types" or bool(options.group_by)
         )
@@ -99,9 +101,10 @@ def overview_charts(data: ProfileData, outline: Outline, options: ViewOptions) -
     if options.table != "modules":
         return [chart_of(data, outline, options, options.table, None)]
     charts: list[Chart] = []
-    for name in (name for name in ("macs", "time_ms", "params") if data.root[f"total_{name}"]):
+    names = ("estimated_ms", "macs", "params") if is_estimate(data) else ("macs", "time_ms", "params")
+    for name in (name for name in names if outline.sums(name)[0]):
         column = shown_column(name)
         rows = module_rows(outline, replace(options, sort_by=name, ascending=None, nest=None), [name])
         bars = [(row.label or "", row.values[name]) for row in rows if row.role is not Role.OTHER and row.values[name]]
-        charts.append(BarChart(f"{column.heading} by module", _axis(column), bars[:6], data.root[f"total_{name}"]))
+        charts.append(BarChart(f"{column.heading} by module", _axis(column), bars[:6], outline.sums(name)[0]))
     return charts

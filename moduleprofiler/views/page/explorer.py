@@ -1,24 +1,39 @@
 """The whole tree of modules, for a format that folds."""
 
+import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...document.numbers import Quantity, format_amount
+from ...document.charts import Axis
+from ...document.numbers import Quantity
 from ...document.page import Explorer
-from ...document.table import Role, Row, Table
+from ...document.table import Field, Role, Row, Table
 from ...records.data import ProfileData
-from ...records.shapes import format_shapes
 from ..context import notes_for
 from ..fields import make_table
 from ..modules.block_values import BlockValues, own_name, shown_column
+from ..modules.estimated import is_estimate
 from ..modules.outline import Block, Cover, Outline
 from ..modules.rows import default_entry, footer_of
-from ..modules.tables import by_module, column_names, measured
+from ..modules.tables import column_names
 from ..operator_tables import chosen_listing, listing_table
 from ..options import ViewOptions
+from .details import details_of
 
-_ICICLE_MEASURES = {"MACs": "macs", "Parameters": "params", "Time": "time_ms", "Memory": "allocated_bytes"}
-_MOST_OPERATORS_PER_MODULE = 30
+_ICICLE_MEASURES = {
+    "estimated_ms": "Estimated time",
+    "macs": "MACs",
+    "params": "Parameters",
+    "time_ms": "Time",
+    "backward_time_ms": "Backward time",
+    "held_at_peak_bytes": "Memory at the peak",
+}
+_MOST_DECIMALS = 4
+_MEANINGS = {
+    "peak_bytes": "{} is the most that activations held, anywhere in the model, while the module ran.",
+    "held_at_peak_bytes": "{} is the module's part of what is held at the run's peak.",
+}
 
 
 class _WholeTree:
@@ -26,7 +41,7 @@ class _WholeTree:
 
     def __init__(self, outline: Outline, options: ViewOptions, names: list[str]) -> None:
         self._outline, self._options = outline, options
-        self._values = BlockValues(outline, ["module", "description", *names, *_ICICLE_MEASURES.values()])
+        self._values = BlockValues(outline, ["module", "description", *names])
         opened = default_entry(outline).walk()
         self._open = {e.block.members[0] for e in opened if e.parts is not None and len(e.block.members) == 1}
 
@@ -56,28 +71,53 @@ class _WholeTree:
         if parts and not block.is_run:
             own = self._values.of(replace(block, cover=Cover.OWN))
             if self._values.has_cost(own):
-                kept = {key: value for key, value in own.items() if own_name(key) or key == "module"}
+                kept = {key: value for key, value in own.items() if own_name(key) or key in ("module", "type")}
                 yield Row(kept, Role.OWN, indent + bool(first), "(own)")
 
 
-def _operators_by_module(data: ProfileData) -> dict[str, list[list[str]]]:
-    def amount(value: int | None) -> str:
-        return "uncounted" if value is None else format_amount(Quantity.COUNT, value)
+def _tree_notes(table: Table) -> list[str]:
+    notes = ["(own) is a module's part outside its children."] * any(row.role is Role.OWN for row in table.rows)
+    if any(row.role is Role.GROUP for row in table.rows):
+        sums = [field.title for field in table.fields if field.has_shares]
+        facts = [field.title for field in table.fields if field.format and not field.has_shares]
+        notes += [f"A group's row is the sum of the rows inside it in: {', '.join(sums)}."] * bool(sums)
+        notes += [f"Not sums of the rows inside: {', '.join(facts)}."] * bool(facts)
+    notes += [_MEANINGS[field.key].format(field.title) for field in table.fields if field.key in _MEANINGS]
+    return notes + ["Tied parameters are counted once, where they first appear."] * any(row.texts for row in table.rows)
 
-    return {
-        module: [
-            [
-                record["operator"] + ("" if record["phase"] == "forward" else f" ({record['phase']})"),
-                format_shapes(record["input_shapes"], most=4),
-                f"{record['calls']:,}",
-                amount(record["macs"]),
-                amount(record["flops"]),
-            ]
-            for record in records[:_MOST_OPERATORS_PER_MODULE]
-        ]
-        + ([[f"and {more} more", *[""] * 4]] if (more := len(records) - _MOST_OPERATORS_PER_MODULE) > 0 else [])
-        for module, records in by_module(data.operators).items()
-    }
+
+def _finer(field: Field, rows: list[Row]) -> Field:
+    """The total sets a column's unit, and may be thousands of times a layer. A usual layer gets three digits."""
+    layers = [value for row in rows if row.role is Role.ITEM and (value := row.values.get(field.key))]
+    if field.format is None or not field.has_shares or not field.format.decimals or not layers:
+        return field
+    needed = 2 - math.floor(math.log10(statistics.fmean(map(abs, layers)) / field.format.divisor))
+    decimals = max(field.format.decimals, min(needed, _MOST_DECIMALS))
+    return replace(field, format=replace(field.format, decimals=decimals))
+
+
+def _whole_table(data: ProfileData, outline: Outline, options: ViewOptions, sizes: list[str]) -> Table:
+    measures = ("params", "macs", "flops", "backward_macs", "time_ms", "backward_time_ms", "saved_bytes")
+    memory = _known(data, "held_at_peak_bytes") or _known(data, "allocated_bytes")
+    default = ["module", "type", "output_shapes", "calls", *_known(data, *measures), *memory, "peak_bytes"]
+    if is_estimate(data):
+        default[4:] = [*_known(data, "params", "macs", "estimated_ms"), "bound", *memory]
+    names = column_names(data, options) if options.columns else default
+    table = make_table(
+        "Modules",
+        map(shown_column, names),
+        list(_WholeTree(outline, options, [*names, *sizes]).rows_of(outline.root, 0)),
+        footer_of(outline, names),
+        labels=options.labels,
+        optional=() if options.columns else ("type", "output_shapes", "calls"),
+    )
+    notes = notes_for(data, names)
+    fields = [_finer(field, table.rows) for field in table.fields]
+    return replace(table, fields=fields, notes=[*notes, *_tree_notes(table)])
+
+
+def _known(data: ProfileData, *names: str) -> list[str]:
+    return [name for name in names if name in data.root and data.root.get(f"total_{name}", 0) is not None]
 
 
 def explorer_of(data: ProfileData, outline: Outline, options: ViewOptions, table: Table) -> Explorer:
@@ -85,16 +125,12 @@ def explorer_of(data: ProfileData, outline: Outline, options: ViewOptions, table
     if options.table != "modules":
         chosen = chosen_listing(data, options)
         return Explorer(listing_table(data, chosen, replace(options, top=options.top or len(chosen.records) or 1)))
+    sizes = _known(data, *_ICICLE_MEASURES)
     if not options.selects_rows:
-        measures = measured(data, "params", "macs", "flops", "backward_macs", "time_ms", "backward_time_ms")
-        default = ["module", "type", "output_shapes", "calls", *measures, *measured(data, "saved_bytes")]
-        names = column_names(data, options) if options.columns else [*default, "allocated_bytes", "peak_bytes"]
-        rows = list(_WholeTree(outline, options, names).rows_of(outline.root, 0))
-        footer = footer_of(outline, names)
-        notes = notes_for(data, names)
-        notes[2:2] = ["A group's row is the sum of the rows inside it. (own) is a module's part outside its children."]
-        if any(row.texts for row in rows):
-            notes.insert(3, "Tied parameters are counted once, where they first appear.")
-        table = make_table("Modules", map(shown_column, names), rows, footer, labels=options.labels, notes=notes)
-    sizes = {title: key for title, key in _ICICLE_MEASURES.items() if any(row.values.get(key) for row in table.rows)}
-    return Explorer(table, sizes, _operators_by_module(data), ["Operator", "Inputs", "Calls", "MACs", "FLOPs"])
+        table = _whole_table(data, outline, options, sizes)
+    measures = [
+        Axis(_ICICLE_MEASURES[key], shown_column(key).quantity or Quantity.PLAIN, key)
+        for key in sizes
+        if any(row.values.get(key) for row in table.rows)
+    ]
+    return Explorer(table, measures) if options.group_by else Explorer(table, measures, *details_of(data, outline))

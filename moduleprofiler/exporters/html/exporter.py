@@ -1,27 +1,27 @@
 """One page that needs no network, and reads well without JavaScript."""
 
-import base64
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
-from ..document.charts import BarChart, Chart
-from ..document.document import Document
-from ..document.numbers import format_amount
-from ..document.table import Row
-from ..document.text import printable
-from .base import Exporter
+from ...document.document import Document
+from ...document.page import Explorer
+from ...document.table import Row
+from ...document.text import printable
+from ..base import Exporter
+from .charts import chart_markup
+from .script_data import script_data, unit_names
 
 # The script shows more on request. A browser lays out this many rows without a pause.
 _MOST_ROWS_AT_FIRST = 500
+_MOST_FINDINGS_AT_FIRST = 3
 
 
 def template_folder() -> Path:
     """Inside the package when it is installed from a wheel, and beside it in a checkout."""
-    package = Path(__file__).resolve().parent.parent
+    package = Path(__file__).resolve().parents[2]
     return package / "templates" if (package / "templates").is_dir() else package.parent / "templates"
 
 
@@ -39,6 +39,7 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
         finalize=_shown,
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("report.html")
 
 
@@ -58,24 +59,6 @@ def _with_visibility(rows: list[Row]) -> Iterator[tuple[Row, bool, bool]]:
             closed_at = row.indent
 
 
-def _chart(chart: Chart) -> dict[str, Any]:
-    if not isinstance(chart, BarChart):
-        from .figures import draw, image_of
-
-        return {"title": chart.title, "image": base64.b64encode(image_of(draw(chart), "svg")).decode()}
-    largest = max((value for _, value in chart.bars), default=0) or 1
-    bars = [
-        {
-            "label": label,
-            "length": value / largest,
-            "text": format_amount(chart.axis.quantity, value),
-            "share": "" if not chart.total else f"{value / chart.total:.0%}" if value / chart.total > 0.005 else "<1%",
-        }
-        for label, value in chart.bars
-    ]
-    return {"title": chart.title, "image": None, "bars": bars}
-
-
 class HtmlExporter(Exporter):
     """With `fragment=True`, a part for another page or a notebook, whose styles and script reach nothing outside it."""
 
@@ -85,15 +68,19 @@ class HtmlExporter(Exporter):
         self._fragment = fragment
 
     def render(self, document: Document) -> str:
-        explorer = document.explorer()
-        table = document.table if explorer is None else explorer.table
+        explorer = document.explorer() or Explorer(document.table)
+        page = document.page()
         return _template().render(
             document=document,
             fragment=self._fragment,
+            runs=page.runs,
+            findings=document.findings(),
+            most_findings=_MOST_FINDINGS_AT_FIRST,
             explorer=explorer,
-            table=table,
+            script_data=script_data(explorer, _MOST_ROWS_AT_FIRST),
+            units=unit_names(),
             with_visibility=_with_visibility,
-            most_rows=_MOST_ROWS_AT_FIRST,
-            charts=list(map(_chart, document.charts())),
+            charts=list(map(chart_markup, document.charts())),
+            memory_charts=list(map(chart_markup, page.memory_charts)),
             summaries=document.summaries(),
         )
