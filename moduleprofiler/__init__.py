@@ -1,6 +1,7 @@
 """What each module of a PyTorch model costs, as a DataFrame, LaTeX, HTML, Excel or Markdown."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from .errors import (
@@ -15,63 +16,108 @@ from .errors import (
     UncountedError,
     UncountedWarning,
 )
+from .old_paths import OLD_PATHS, OldPathFinder
 from .version import __version__
 
 if TYPE_CHECKING:
+    from .analyzers.timing.clocks import Clock
+    from .classic.interface import ClassicInterface
     from .classic.io_sizes import get_default_io_size_map
     from .classic.ops import get_default_ops_map
     from .costs.cost import Cost
     from .document.document import Document
+    from .document.table import Table
     from .exporters.base import Exporter
+    from .exporters.latex import LatexExporter
     from .exporters.registry import register_exporter
+    from .findings.finding import Finding
     from .profiler import ModuleProfiler
+    from .records.measures import Latency, Memory, PeakBreakdown, Rates, Uncounted
+    from .records.notes import Note
     from .report.comparing.comparison import Comparison, compare
     from .report.comparing.difference import Diff, diff
+    from .report.comparing.polynomial import Formula
     from .report.comparing.sweep import Sweep
-    from .report.report import Report, load
+    from .report.exportable import Exportable
+    from .report.loading import load
+    from .report.report import Report
     from .report.view import View
     from .runs.ranks import gather
+    from .runs.recording import Recording
+    from .views.options import ViewOptions
+
+sys.meta_path.append(OldPathFinder())
 
 # Imported on first use, so that loading a report or printing the help does not import torch.
 _HOMES = {
+    "ClassicInterface": "classic.interface",
+    "Clock": "analyzers.timing.clocks",
     "Comparison": "report.comparing.comparison",
     "Cost": "costs.cost",
     "Diff": "report.comparing.difference",
     "Document": "document.document",
+    "Exportable": "report.exportable",
     "Exporter": "exporters.base",
+    "Finding": "findings.finding",
+    "Formula": "report.comparing.polynomial",
+    "Latency": "records.measures",
+    "LatexExporter": "exporters.latex",
+    "Memory": "records.measures",
     "ModuleProfiler": "profiler",
+    "Note": "records.notes",
+    "PeakBreakdown": "records.measures",
+    "Rates": "records.measures",
+    "Recording": "runs.recording",
     "Report": "report.report",
     "Sweep": "report.comparing.sweep",
+    "Table": "document.table",
+    "Uncounted": "records.measures",
     "View": "report.view",
+    "ViewOptions": "views.options",
     "compare": "report.comparing.comparison",
     "diff": "report.comparing.difference",
     "gather": "runs.ranks",
     "get_default_io_size_map": "classic.io_sizes",
     "get_default_ops_map": "classic.ops",
-    "load": "report.report",
+    "load": "report.loading",
     "register_exporter": "exporters.registry",
 }
 
 __all__ = [
+    "ClassicInterface",
+    "Clock",
     "Comparison",
     "ComparisonWarning",
     "Cost",
     "Diff",
     "Document",
     "ExportError",
+    "Exportable",
     "Exporter",
+    "Finding",
+    "Formula",
     "InputError",
+    "Latency",
+    "LatexExporter",
+    "Memory",
     "MissingValueError",
     "ModuleProfiler",
+    "Note",
     "OptionError",
+    "PeakBreakdown",
     "ProfilerActiveError",
     "ProfilerError",
+    "Rates",
+    "Recording",
     "Report",
     "ReportFileError",
     "Sweep",
+    "Table",
+    "Uncounted",
     "UncountedError",
     "UncountedWarning",
     "View",
+    "ViewOptions",
     "__version__",
     "compare",
     "diff",
@@ -84,8 +130,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "utils":
-        return importlib.import_module(f"{__name__}.utils")
+    if name == "utils" or name in OLD_PATHS:
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -10,18 +10,21 @@ from torch import nn
 from .analyzers.rules import Rules
 from .analyzers.timing.clocks import Clock
 from .analyzers.timing.repeats import Schedule
-from .capture.arguments import check_function, check_model, forward_workload
+from .capture.arguments import check_function, forward_workload
+from .capture.dry_run.session import DryOptions
+from .capture.holders import as_model
 from .capture.workload import call_workload
-from .classic.interface import ClassicInterface
+from .classic.interface import ClassicInterface, classic_settings, delegated_to
 from .errors import InputError
 from .report.comparing.sweep import Sweep
 from .report.report import Report
 from .runs import recording, sweeping
 from .runs.passes import run_passes
-from .runs.settings import NAMES, Settings
+from .runs.settings import NAMES, Settings, autocast_dtype
 
 
-class ModuleProfiler(ClassicInterface):
+@delegated_to("_classic")
+class ModuleProfiler:
     """Measures what each module of a model costs, and leaves the model as it was.
 
     Args:
@@ -36,12 +39,17 @@ class ModuleProfiler(ClassicInterface):
         strict: Raise `UncountedError` if an operator has no formula.
         progress: Show progress for long work, on a terminal or in a notebook.
         clock: A `Clock` in place of the one for the model's device.
+        target: `"cuda"` makes it a dry run as torch would run the model on an NVIDIA GPU. It needs none.
+        autocast: `torch.bfloat16` or `torch.float16`, to run the forward pass under autocast.
+        weights: `"int8"`, `"fp8"` or `"int4"` makes it a dry run as if the linear layers, but the head, were stored so.
+        cache: The same for the key-value cache.
+        *positional: The settings of moduleprofiler 0.0.4, in its order.
         **classic: The settings of moduleprofiler 0.0.4, such as `ops_fn_map` and `verbose`.
     """
 
     def __init__(
         self,
-        *,
+        *positional: Any,
         timing: bool = True,
         iterations: int | None = None,
         warmup: int | None = None,
@@ -52,32 +60,41 @@ class ModuleProfiler(ClassicInterface):
         strict: bool = False,
         progress: bool = True,
         clock: Clock | None = None,
+        target: str | None = None,
+        autocast: torch.dtype | str | None = None,
+        weights: str | None = None,
+        cache: str | None = None,
         **classic: Any,
     ) -> None:
         schedule = Schedule(iterations, warmup, time_budget)
-        super().__init__(Settings(timing, schedule, dry_run, kernels, Rules(rules), strict, progress, clock), classic)
+        dry = DryOptions(target, autocast_dtype(autocast), weights, cache)
+        dry_run = dry_run or any(option is not None for option in (target, weights, cache))
+        self._settings = Settings(timing, schedule, dry_run, kernels, Rules(rules), strict, progress, clock, dry)
+        self._classic = ClassicInterface(self._settings, classic_settings(positional, classic))
 
     def profile(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
         """Profile `model(*args, **kwargs)`, in eval mode and without gradients."""
         return Report(run_passes(forward_workload(model, args, kwargs, NAMES), self._settings))
 
-    def profile_call(self, model: nn.Module, function: Callable[[], Any]) -> Report:
+    def profile_call(self, model: object, function: Callable[[], Any]) -> Report:
         """Profile any code that uses the model, such as `lambda: model.generate(ids)`.
 
+        `model` may also be a dict of modules, or an object that holds some, such as a diffusers pipeline.
         The tensors and caches that the function refers to are put back after each run.
         """
-        check_model(model)
+        model = as_model(model)
         check_function(function, "lambda: model.generate(ids)")
         return Report(run_passes(call_workload(model, function), self._settings))
 
     def profile_training(
-        self, model: nn.Module, step: Callable[[], torch.Tensor], optimizer: torch.optim.Optimizer | None = None
+        self, model: object, step: Callable[[], Any], optimizer: torch.optim.Optimizer | None = None
     ) -> Report:
         """Profile one training step in train mode: `step()`, which returns the loss, its backward pass, the optimizer.
 
+        A step may also run `backward()` itself, once or several times, and then need not return a loss.
         Weights, gradients, statistics and the optimizer's state are as before afterwards.
         """
-        check_model(model)
+        model = as_model(model)
         check_function(step, "lambda: loss(model(x), y)")
         if optimizer is not None and not isinstance(optimizer, torch.optim.Optimizer):
             raise InputError("optimizer must be an optimizer instance, such as torch.optim.AdamW(model.parameters()).")
@@ -93,13 +110,19 @@ class ModuleProfiler(ClassicInterface):
         return sweeping.sweep(model, make_inputs, sizes, self._settings)
 
     def record(
-        self, model: nn.Module, modules: str | nn.Module | Iterable[str | nn.Module] | None = None
+        self, model: object, modules: str | nn.Module | Iterable[str | nn.Module] | None = None
     ) -> contextlib.AbstractContextManager[recording.Recording]:
         """Watch your own code, once. The mode is not changed, and nothing is put back.
 
         Args:
-            model: The model that the code uses.
+            model: The model that the code uses, a dict of modules, or an object that holds some.
             modules: Submodules, or their names or name patterns, to record in place of the whole model.
         """
-        check_model(model)
+        model = as_model(model)
         return recording.record(model, modules, self._settings)
+
+    if TYPE_CHECKING:  # The methods and attributes of 0.0.4.
+
+        def __getattr__(self, name: str) -> Any: ...
+
+        def __setattr__(self, name: str, value: Any) -> None: ...

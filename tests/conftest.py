@@ -14,13 +14,14 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
 
 
+def missing(reason):
+    """Skip a test that needs what this machine lacks, except where no skip is allowed."""
+    (pytest.fail if os.environ.get("MODULEPROFILER_REQUIRE_PROGRAMS") else pytest.skip)(reason)
+
+
 def program(*names):
-    """The path of a program that some tests need. Without it they skip, except where no skip is allowed."""
-    path = next(filter(None, map(shutil.which, names)), None)
-    if path is None:
-        missing = pytest.fail if os.environ.get("MODULEPROFILER_REQUIRE_PROGRAMS") else pytest.skip
-        missing(f"{names[0]} is not installed")
-    return path
+    """The path of a program that some tests need."""
+    return next(filter(None, map(shutil.which, names)), None) or missing(f"{names[0]} is not installed")
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import nn
 
 from ..capture import torch_private
-from ..capture.processes import is_running
+from ..capture.processes import gather_objects, is_running
 from ..capture.tensors import bytes_of, operands_in
 from ..capture.tree import ModuleTree, Node
 from ..costs.call import Call
@@ -44,7 +44,7 @@ def _groups_of(tree: ModuleTree) -> list[Any]:
     return list({id(group): group for group in groups}.values())
 
 
-def agreement(tree: ModuleTree, communicates: bool) -> Callable[[float], float]:
+def agreement(tree: ModuleTree, communicates: bool, device: torch.device) -> Callable[[float], float]:
     """A function that gives every rank the largest of the ranks' values.
 
     A model that does not communicate agrees with nobody, so one rank may profile it alone.
@@ -53,10 +53,7 @@ def agreement(tree: ModuleTree, communicates: bool) -> Callable[[float], float]:
 
     def largest(value: float) -> float:
         for group in groups:
-            values: list[Any] = [None] * dist.get_world_size(group)
-            with torch.inference_mode(False):
-                dist.all_gather_object(values, value, group=group)
-            value = max(values)
+            value = max(gather_objects(value, group, device))
         return value
 
     return largest

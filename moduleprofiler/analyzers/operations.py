@@ -1,125 +1,170 @@
 """MACs, FLOPs and bytes moved: one formula for each operator, under the innermost running module."""
 
 from collections import Counter
-from collections.abc import Callable
-from operator import add
+from dataclasses import dataclass
 from typing import Any
 
-from ..capture.tensors import shape_of, tensors_in
+from ..capture.objects import tensors_in
+from ..capture.tensors import Shares, shape_of
 from ..capture.tree import ModuleTree, Node
+from ..capture.watching.listener import FAILED
 from ..capture.watching.operators import Operator
-from ..capture.watching.tracker import FAILED, ModuleListener
+from ..capture.watching.position import Position
 from ..costs.call import Call
-from ..costs.cost import FREE, Cost
-from ..costs.traffic import traffic
-from ..records.columns import OPERATOR_COLUMNS
-from ..records.data import Record
+from ..costs.cost import FREE
+from ..document.text import listed
 from ..records.measures import Uncounted
-from ..records.shapes import CallShapes
+from ..records.notes import Note
+from ..records.operators import OLDER, WEIGHT, OperatorRecord
+from ..records.phases import BACKWARD, FORWARD, OPTIMIZER, RECOMPUTE, Phase
 from . import distributed
-from .backward import BACKWARD, FORWARD, OPTIMIZER, RECOMPUTE
+from .analyzer import Analyzer, Measured
+from .decomposed import Decompositions
+from .pricing import Form, Price, form_of, narrowed, price_of
 from .rules import Rules
 
-_AMOUNTS = ("calls", "macs", "flops", "read_bytes", "written_bytes", "communicated_bytes")
-# Which column of the module table each amount goes to, by phase.
-_DESTINATIONS = {
-    FORWARD: [(name, name) for name in _AMOUNTS[1:]],
-    BACKWARD: [("macs", "backward_macs"), ("flops", "backward_flops"), ("communicated_bytes", "communicated_bytes")],
-    OPTIMIZER: [("communicated_bytes", "communicated_bytes")],
+# The host waits for this one, so it has a line although it moves nothing.
+_READS_A_NUMBER = "aten::_local_scalar_dense"
+_SENT = {"communicated_bytes": "communicated_bytes"}
+_BACKWARD = {"backward_macs": "macs", "backward_flops": "flops", **_SENT}
+# By phase: the amount that each column of the module table takes from an operator's record.
+_AMOUNTS: dict[Phase, dict[str, str]] = {
+    FORWARD: {name: name for name in ("macs", "flops", "read_bytes", "written_bytes")} | _SENT,
+    BACKWARD: _BACKWARD,
+    RECOMPUTE: _BACKWARD | {"recompute_macs": "macs"},
+    OPTIMIZER: _SENT,
 }
-_DESTINATIONS[RECOMPUTE] = [*_DESTINATIONS[BACKWARD], ("macs", "recompute_macs")]
 
 
-def _by_formula(operator: Operator, call: Call) -> Cost | None:
-    try:
-        return operator.formula(call) if operator.formula else None
-    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
-        return None  # A form that the formula does not know is reported as uncounted, not guessed.
+@dataclass(slots=True)
+class _Tally:
+    order: int
+    # For each input of the first call: its memory, and the tally that last wrote it.
+    sources: list[tuple[int, int | None]]
+    calls: int = 0
+    macs: int = 0
+    flops: int = 0
+    read_bytes: int = 0
+    written_bytes: int = 0
+    communicated_bytes: int = 0
 
 
-class OperationAnalyzer(ModuleListener):
-    def __init__(self, tree: ModuleTree, locate: Callable[[], tuple[str, int] | None], rules: Rules) -> None:
-        self._tree, self._locate, self._rules = tree, locate, rules
-        self._amounts: dict[tuple[int, str, CallShapes, str, bool], list[int]] = {}
-        self._priced: dict[object, tuple[CallShapes, str, Cost | None, tuple[int, int, int]]] = {}
+class OperationAnalyzer(Analyzer):
+    def __init__(self, tree: ModuleTree, position: Position, rules: Rules, shares: Shares) -> None:
+        super().__init__(tree, position)
+        self._rules, self._shares = rules, shares
+        self._tallies: dict[tuple[int, Phase, Form, bool], _Tally] = {}
+        self._writers: dict[int, int] = {}
+        self._decompositions = Decompositions()
         # For each open module, whether its own rule prices it. A rule covers all that runs inside.
         self._ruled: list[bool] = []
         self._covered = self.communicates = False
 
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._ruled.append(not self._covered and self._rules.module_rule(node.module) is not None)
-        self._covered = self._covered or self._ruled[-1]
+        if self._rules.for_modules:
+            self._ruled.append(not self._covered and self._rules.module_rule(node.module) is not None)
+            self._covered = self._covered or self._ruled[-1]
 
     def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
-        if not self._ruled.pop():
+        if not self._ruled or not self._ruled.pop():
             return
         self._covered = False
-        if output is not FAILED and (place := self._locate()) is not None:
-            cost = self._rules.price_module(node.module, args, kwargs, output)
-            shapes = tuple(map(shape_of, tensors_in((args, kwargs))))
-            self._add(node.index, f"rule::{node.type}", shapes, place[0], cost, (0, 0, 0))
+        if output is not FAILED and (place := self._position.locate()) is not None:
+            shapes = (tuple(map(shape_of, tensors_in(values))) for values in ((args, kwargs), output))
+            form = Form(f"rule::{node.type}", next(shapes), next(shapes))
+            self._add(node.index, place[0], Price(form, self._rules.price_module(node.module, args, kwargs, output)))
 
     def operator_ran(self, operator: Operator, call: Call) -> None:
         name = operator.name
         has_rule = name in self._rules.for_operators
-        if (operator.is_bookkeeping and not has_rule) or (place := self._locate()) is None:
+        if operator.is_bookkeeping and not has_rule and name != _READS_A_NUMBER:
+            if name == "aten::view_as_real":
+                self._decompositions.complex_was_split()
+            return
+        if (place := self._position.locate()) is None:
             return
         phase, row = place
-        is_repeatable = call.key is not None and phase == FORWARD and not (has_rule or self._covered)
-        if is_repeatable and call.key in self._priced:
-            self._add(row, name, *self._priced[call.key])
-            return
-        shapes = tuple(map(shape_of, call.inputs))
         if operator.is_collective:
             self.communicates = True
-            if phase != FORWARD:
-                row = distributed.communicating_row(self._tree.nodes[row], name)
-            self._add(row, name, shapes, phase, FREE, (0, 0, distributed.payload_bytes(call)))
-        elif phase != OPTIMIZER:
-            cost: Cost | None = FREE
-            if not self._covered:
-                cost = self._rules.price_operator(call) if has_rule else _by_formula(operator, call)
-            priced = (shapes, phase, cost, (*traffic(call), 0))
-            self._add(row, name, *priced)
-            if is_repeatable:
-                self._priced[call.key] = priced
+            row = row if phase == FORWARD else distributed.communicating_row(self._tree.nodes[row], name)
+            price = Price(form_of(operator, call), FREE, communicated_bytes=distributed.payload_bytes(call))
+        else:
+            price = price_of(operator, call)
+            if self._shares and not self._shares.keys().isdisjoint((*call.input_storages, *call.output_storages)):
+                price = narrowed(price, call, self._shares)
+            if self._covered or has_rule:
+                price = price._replace(cost=FREE if self._covered else self._rules.price_operator(call))
+            elif price.cost and price.cost.macs and (name == "aten::convolution" or phase == BACKWARD):
+                rules = self._decompositions
+                cost = (rules.backward_product if phase == BACKWARD else rules.forward_convolution)(price.cost)
+                price = price if cost is price.cost else price._replace(cost=cost)
+        self._add(row, phase, price, call)
 
-    def add_unseen(self, row: int, reason: str, calls: int) -> None:
-        self._amounts[row, reason, (), FORWARD, False] = [calls, 0, 0, 0, 0, 0]
-
-    def _add(
-        self, row: int, name: str, shapes: CallShapes, phase: str, cost: Cost | None, moved: tuple[int, int, int]
-    ) -> None:
-        amounts = [1, *(cost or FREE), *moved]
-        earlier = self._amounts.setdefault((row, name, shapes, phase, cost is not None), amounts)
-        if earlier is not amounts:
-            earlier[:] = map(add, earlier, amounts)
+    def _add(self, row: int, phase: Phase, price: Price, call: Call | None = None) -> None:
+        form, cost, read, written, communicated = price
+        tally = self._tallies.get(key := (row, phase, form, cost is not None))
+        if tally is None:
+            sources = [(storage, self._writers.get(storage)) for storage in (call.input_storages if call else ())]
+            tally = self._tallies[key] = _Tally(len(self._tallies), sources)
+        tally.calls += 1
+        if cost is not None:
+            tally.macs += cost.macs
+            tally.flops += cost.flops
+        tally.read_bytes += read
+        tally.written_bytes += written
+        tally.communicated_bytes += communicated
+        for storage in call.output_storages if call else ():
+            self._writers[storage] = tally.order
 
     @property
     def saw_backward(self) -> bool:
-        return any(key[3] == BACKWARD for key in self._amounts)
+        return any(key[1] == BACKWARD for key in self._tallies)
 
-    def uncounted(self) -> list[Uncounted]:
-        calls: Counter[tuple[int, str]] = Counter()
-        for (row, name, _, _, counted), amounts in self._amounts.items():
-            if not counted:
-                calls[row, name] += amounts[0]
-        return [Uncounted(self._tree.nodes[row].name, name, count) for (row, name), count in calls.items()]
+    def records(self, weights: set[int]) -> list[OperatorRecord]:
+        """`weights` holds the memory of the parameters and buffers."""
+        return [
+            {
+                "module": self._tree.nodes[row].name,
+                "operator": form.operator,
+                "input_shapes": form.input_shapes,
+                "calls": tally.calls,
+                "macs": tally.macs if counted else None,
+                "flops": tally.flops if counted else None,
+                "read_bytes": tally.read_bytes,
+                "written_bytes": tally.written_bytes,
+                "communicated_bytes": tally.communicated_bytes,
+                "phase": phase,
+                "dtype": form.dtype,
+                "output_shapes": form.output_shapes,
+                "input_dtypes": form.input_dtypes,
+                "output_dtypes": form.output_dtypes,
+                "input_layouts": form.input_layouts,
+                "output_layouts": form.output_layouts,
+                "options": dict(form.options),
+                "order": tally.order,
+                "sources": tuple(
+                    [WEIGHT if memory in weights else OLDER if made is None else made for memory, made in tally.sources]
+                ),
+            }
+            for (row, phase, form, counted), tally in sorted(self._tallies.items(), key=lambda item: item[0][0])
+        ]
 
-    def results(self) -> tuple[dict[str, list[int]], list[Record]]:
-        """Columns of the module table, and the table of operators."""
-        phases = (FORWARD, RECOMPUTE) if self.saw_backward else (FORWARD,)
-        names = ["uncounted_calls", *(column for phase in phases for _, column in _DESTINATIONS[phase])]
+    def result(self) -> Measured:
+        names = _AMOUNTS[FORWARD] | (_AMOUNTS[RECOMPUTE] if self.saw_backward else {})
         columns = {name: [0] * len(self._tree) for name in names}
-        records: list[Record] = []
-        for (row, name, shapes, phase, counted), amounts in sorted(self._amounts.items(), key=lambda item: item[0][0]):
-            record: Record = dict(
-                zip(OPERATOR_COLUMNS, (self._tree.nodes[row].name, name, shapes, *amounts, phase), strict=True)
-            )
-            for amount, column in _DESTINATIONS[phase]:
-                columns[column][row] += record[amount]
-            if not counted:
-                columns["uncounted_calls"][row] += record["calls"]
-                record.update(macs=None, flops=None)
-            records.append(record)
-        return columns, records
+        unknown: Counter[tuple[int, str]] = Counter()
+        in_optimizer: dict[str, None] = {}
+        for (row, phase, form, counted), tally in self._tallies.items():
+            for column, amount in _AMOUNTS[phase].items():
+                if column in columns:
+                    columns[column][row] += getattr(tally, amount)
+            if not counted and phase == OPTIMIZER:  # The optimizer's work is in no module's counts.
+                in_optimizer[form.operator] = None
+            elif not counted:
+                unknown[row, form.operator] += tally.calls
+        text = f"The optimizer's counts are a lower bound, with no formula for {listed([*in_optimizer])}."
+        return Measured(
+            columns,
+            [Note("uncounted-in-optimizer", "info", "flops", text)] * bool(in_optimizer),
+            [Uncounted(self._tree.nodes[row].name, name, calls) for (row, name), calls in unknown.items()],
+        )

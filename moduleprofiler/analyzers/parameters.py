@@ -1,17 +1,18 @@
 """Parameters and buffers: each is counted once, at its first owner."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from ..capture import torch_private
-from ..capture.tensors import bytes_of, tensors_in
+from ..capture.objects import tensors_in
+from ..capture.tensors import bytes_of, dtype_name, is_ordinary, plain_parts
 from ..capture.tree import ModuleTree, Node
-from ..records.totals import parents_of, subtree_sums
-
-_COLUMNS = ("params", "trainable_params", "param_bytes", "buffer_bytes")
+from ..records.columns import SHAREABLE
+from ..records.totals import subtree_sums
 
 
 class Holding(NamedTuple):
@@ -23,6 +24,12 @@ class Holding(NamedTuple):
     dtype: torch.dtype
     is_parameter: bool = True
     is_trainable: bool = False
+    # How its values are really kept, where `dtype` would mislead.
+    stored_as: str | None = None
+
+    def as_stored(self, stored: Mapping[int, tuple[int, str]]) -> "Holding":
+        size, dtype = stored.get(id(self.identity), (self.bytes, self.stored_as))
+        return self._replace(bytes=size, stored_as=dtype)
 
     @property
     def amounts(self) -> tuple[int, int, int, int]:
@@ -85,6 +92,26 @@ def is_frozen_script(module: nn.Module | None) -> bool:
     return isinstance(module, torch.jit.ScriptModule) and not hasattr(module, "training")
 
 
+def _holding(tensor: torch.Tensor, is_parameter: bool) -> Holding:
+    holding = Holding(tensor, tensor.numel(), bytes_of(tensor), tensor.dtype, is_parameter, tensor.requires_grad)
+    # bitsandbytes packs two weights to a byte, and keeps the true shape and the scales beside them.
+    if (state := getattr(tensor, "quant_state", None)) is not None and getattr(state, "shape", None) is not None:
+        scales = sum(map(bytes_of, tensors_in(state)))
+        return holding._replace(elements=math.prod(state.shape), bytes=holding.bytes + scales, stored_as="4-bit")
+    # ZeRO-3 leaves a weight empty between calls, and keeps this rank's share beside it.
+    if isinstance(elements := getattr(tensor, "ds_numel", None), int):
+        share = getattr(tensor, "ds_tensor", None)
+        size = bytes_of(share) if isinstance(share, torch.Tensor) else elements * tensor.element_size()
+        return holding._replace(elements=elements, bytes=size)
+    # A quantised wrapper names the dtype that it computes in.
+    if not is_ordinary(tensor) and tensor.layout is torch.strided and (parts := plain_parts(tensor)):
+        largest = max(parts, key=bytes_of)
+        bits = round(8 * bytes_of(largest) / max(tensor.numel(), 1))
+        is_packed = not largest.is_floating_point() and 0 < bits < 8 and not hasattr(tensor, "device_mesh")
+        return holding._replace(stored_as=f"{bits}-bit" if is_packed else dtype_name(largest.dtype))
+    return holding
+
+
 def _registered(node: Node) -> list[Holding]:
     module = node.module
     if module is None:
@@ -96,9 +123,7 @@ def _registered(node: Node) -> list[Holding]:
     ):
         for _, tensor in slots.items():
             if tensor is not None and not isinstance(tensor, torch_private.LAZY_TENSORS):
-                found.append(
-                    Holding(tensor, tensor.numel(), bytes_of(tensor), tensor.dtype, is_parameter, tensor.requires_grad)
-                )
+                found.append(_holding(tensor, is_parameter))
     return found
 
 
@@ -130,7 +155,7 @@ def identity_of(holding: Holding) -> object:
 
 
 def parameter_columns(tree: ModuleTree, holdings: list[list[Holding]]) -> dict[str, list[int]]:
-    params, trainable, weights, buffers = own = [[0] * len(tree) for _ in _COLUMNS]
+    params, trainable, weights, buffers = own = [[0] * len(tree) for _ in SHAREABLE]
     first_owners: dict[object, Node] = {}
     later_owners: dict[object, tuple[Holding, list[Node]]] = {}
     for node, held in zip(tree.nodes, holdings, strict=True):
@@ -145,8 +170,7 @@ def parameter_columns(tree: ModuleTree, holdings: list[list[Holding]]) -> dict[s
             trainable[row] += amounts[1]
             weights[row] += amounts[2]
             buffers[row] += amounts[3]
-    parents = parents_of(node.depth for node in tree.nodes)
-    totals = [subtree_sums(column, parents) for column in own]
+    totals = [subtree_sums(column, tree.parents) for column in own]
     # A total holds the distinct tensors under a row, wherever they were first counted.
     for identity, (holding, owners) in later_owners.items():
         first = first_owners[identity]
@@ -154,4 +178,4 @@ def parameter_columns(tree: ModuleTree, holdings: list[list[Holding]]) -> dict[s
         for node in reached - {first, *first.ancestors()}:
             for column, amount in zip(totals, holding.amounts, strict=True):
                 column[node.index] += amount
-    return dict(zip((*_COLUMNS, *(f"total_{name}" for name in _COLUMNS)), own + totals, strict=True))
+    return dict(zip((*SHAREABLE, *(f"total_{name}" for name in SHAREABLE)), own + totals, strict=True))

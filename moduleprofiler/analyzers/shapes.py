@@ -6,11 +6,18 @@ from typing import Any
 
 from ..capture import torch_private
 from ..capture.arguments import forward_signature
-from ..capture.tensors import distinct_bytes, dtype_name, shape_of, tensors_in
+from ..capture.objects import first_in, tensors_in
+from ..capture.tensors import Shares, distinct_bytes, dtype_name, shape_of
 from ..capture.tree import ModuleTree, Node
-from ..capture.watching.tracker import FAILED, ModuleListener
-from ..records.data import Record
+from ..capture.watching.listener import FAILED
+from ..capture.watching.position import Position
+from ..records.data import Input, InputTensor
+from ..records.notes import Note
 from ..records.shapes import CallShapes, Shape
+from .analyzer import Analyzer, Measured
+
+# An argument may grow with every call. Past this many shapes in a row, long lists are cut.
+_MOST_SHAPES, _SHORT_LIST = 10_000, 4
 
 
 def _argument_names(node: Node, count: int) -> list[str]:
@@ -20,23 +27,28 @@ def _argument_names(node: Node, count: int) -> list[str]:
     return [*names[:count], *(f"argument {position + 1}" for position in range(len(names), count))]
 
 
-def _describe_inputs(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Record]:
+def _describe_inputs(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Input]:
     """Shapes, dtypes and numeric options. Text is left out, as it may be private."""
-    described = []
+    described: list[Input] = []
     for name, value in (*zip(_argument_names(node, len(args)), args, strict=True), *kwargs.items()):
-        tensors = [{"shape": list(shape_of(t)), "dtype": dtype_name(t.dtype)} for t in tensors_in(value)]
+        tensors: list[InputTensor] = [
+            {"shape": list(shape_of(t)), "dtype": dtype_name(t.dtype)} for t in tensors_in(value)
+        ]
         is_number = type(value) in (bool, int) or (type(value) is float and math.isfinite(value))
         if tensors or is_number:
             described.append({"name": name, "tensors": tensors, "value": value if is_number else None})
     return described
 
 
-class ShapeAnalyzer(ModuleListener):
-    def __init__(self, tree: ModuleTree) -> None:
+class ShapeAnalyzer(Analyzer):
+    def __init__(self, tree: ModuleTree, position: Position, shares: Shares) -> None:
+        super().__init__(tree, position)
+        self._shares = shares
         self.calls = [0] * len(tree)
         # Of the first call that the run makes.
-        self.inputs: list[Record] | None = None
-        self.input_bytes = 0
+        self.inputs: list[Input] | None = None
+        self._listed = [0] * len(tree)
+        self._cut: dict[int, None] = {}
         self._output_bytes = [0] * len(tree)
         self._incoming: dict[tuple[int, CallShapes], None] = {}
         self._outgoing: dict[tuple[int, CallShapes], None] = {}
@@ -57,20 +69,26 @@ class ShapeAnalyzer(ModuleListener):
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if torch_private.current_autograd_node() is not None:
             return  # A checkpoint is recomputing.
-        tensors = tensors_in((args, kwargs) if kwargs else args[0] if len(args) == 1 else args)
-        self.calls[node.index] += 1
-        self._incoming[node.index, self._shapes(tensors)] = None
+        row, arguments = node.index, (args, kwargs) if kwargs else args[0] if len(args) == 1 else args
+        self.calls[row] += 1
+        if self._listed[row] < _MOST_SHAPES:
+            tensors = tensors_in(arguments)
+        elif len(tensors := first_in(arguments, _SHORT_LIST + 1)) > _SHORT_LIST:
+            tensors, self._cut[row] = tensors[:_SHORT_LIST], None
+        if (key := (row, self._shapes(tensors))) not in self._incoming:
+            self._incoming[key] = None
+            self._listed[row] += len(tensors)
         if self.inputs is None:
-            self.inputs, self.input_bytes = _describe_inputs(node, args, kwargs), distinct_bytes(tensors)
+            self.inputs = _describe_inputs(node, args, kwargs)
 
     def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
         if output is not FAILED and torch_private.current_autograd_node() is None:
             tensors = tensors_in(output)
             self._outgoing[node.index, self._shapes(tensors)] = None
-            self._output_bytes[node.index] += distinct_bytes(tensors)
+            self._output_bytes[node.index] += distinct_bytes(tensors, self._shares)
 
-    def columns(self) -> dict[str, list[Any]]:
-        return {
+    def result(self) -> Measured:
+        columns: dict[str, list[Any]] = {
             "calls": self.calls,
             "input_shapes": self._by_row(self._incoming),
             "output_shapes": self._by_row(self._outgoing),
@@ -78,3 +96,5 @@ class ShapeAnalyzer(ModuleListener):
                 size if calls else None for size, calls in zip(self._output_bytes, self.calls, strict=True)
             ],
         }
+        text = f"Later calls of {self._in_prose(self._cut)} list the shapes of only their first {_SHORT_LIST} inputs."
+        return Measured(columns, [Note("shapes-cut", "info", "counts", text, self._names(self._cut))] * bool(self._cut))

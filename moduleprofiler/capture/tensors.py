@@ -1,8 +1,8 @@
-"""Finding the tensors in any value, and reading their shapes and storages."""
+"""Reading the shapes and storages of any kind of tensor."""
 
 import functools
-import sys
-from collections import deque
+from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any
 
 import torch
@@ -11,69 +11,15 @@ from torch import Tensor, nn
 from ..costs.call import is_sparse
 from ..records.shapes import Shape
 from . import torch_private
+from .objects import ATOMS as ATOMS
+from .objects import holds_user_data as holds_user_data
+from .objects import tensors_in as tensors_in
 
-ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, torch.Size, torch.dtype, torch.device, type})
+# By storage: the part of its bytes that it really takes.
+Shares = Mapping[int, Fraction]
+NO_SHARES: Shares = {}
 _PLAIN = (Tensor, nn.Parameter)
 _SEQUENCES = (list, tuple)
-_RECORD_CLASSES = {"SimpleNamespace", "Namespace", "UserDict", "UserList", "ChainMap"}
-_OBJECT_HOPS = 4
-
-
-@functools.lru_cache(maxsize=1024)
-def holds_user_data(kind: type) -> bool:
-    """Whether instances are records of the user's, as opposed to machinery of Python or torch."""
-    module = str(getattr(kind, "__module__", ""))
-    package = module.partition(".")[0]
-    if module.startswith(("torch.optim.", "torch.amp.grad_scaler")):
-        return True
-    if package in sys.stdlib_module_names and package != "__main__":
-        return kind.__name__ in _RECORD_CLASSES
-    return package not in ("torch", "numpy", "pandas") and not issubclass(kind, type)
-
-
-@functools.lru_cache(maxsize=1024)
-def slot_names(kind: type) -> tuple[str, ...]:
-    members = (item for base in kind.__mro__ if "__slots__" in vars(base) for item in vars(base).items())
-    return tuple(name for name, member in members if type(member).__name__ == "member_descriptor")
-
-
-def tensors_in(value: object) -> list[Tensor]:
-    """Every tensor in a value, in order: in containers, and in the attributes of plain objects."""
-    if type(value) is Tensor:
-        return [value]
-    found: list[Tensor] = []
-    _collect((value,), found, set(), _OBJECT_HOPS)
-    return found
-
-
-@functools.lru_cache(maxsize=1024)
-def _holder_of(kind: Any) -> object:
-    """How instances may hold tensors: as a `Tensor`, `tuple`, `dict`, `list` or `object`, or not at all."""
-    if issubclass(kind, (set, frozenset, deque)):
-        return list
-    other = object if holds_user_data(kind) and not issubclass(kind, nn.Module) else None
-    return next((base for base in (Tensor, tuple, dict, list) if issubclass(kind, base)), other)
-
-
-def _collect(values: Any, found: list[Tensor], seen: set[int], hops: int) -> None:
-    for value in values:
-        kind: Any = type(value)
-        if kind is Tensor:
-            found.append(value)
-        elif kind not in ATOMS and id(value) not in seen:
-            holder = _holder_of(kind)
-            if holder is Tensor:
-                found.append(value)
-            elif holder is tuple:
-                _collect(value, found, seen, hops)
-            elif holder is not None:
-                seen.add(id(value))
-                if holder is not object:
-                    _collect(value.values() if holder is dict else value, found, seen, hops)
-                elif hops:
-                    _collect(getattr(value, "__dict__", {}).values(), found, seen, hops - 1)
-                    if slots := slot_names(kind):
-                        _collect([getattr(value, name, None) for name in slots], found, seen, hops - 1)
 
 
 def operands_in(values: Any) -> list[Tensor]:
@@ -128,6 +74,21 @@ def plain_parts(tensor: Tensor) -> list[Tensor]:
     return [] if tensor.is_mkldnn or nn.parameter.is_lazy(tensor) else [tensor]
 
 
+def storages_of(tensors: list[Tensor]) -> list[int]:
+    """A number for each tensor's memory, which views share. It is unique while that memory lives."""
+    try:
+        return [torch_private.storage_address(t) if type(t) in _PLAIN else _first_storage(t) for t in tensors]
+    except RuntimeError:
+        return list(map(_first_storage, tensors))
+
+
+def _first_storage(tensor: Tensor) -> int:
+    try:
+        return torch_private.storage_address(plain_parts(tensor)[0])
+    except (RuntimeError, IndexError):
+        return 0
+
+
 def bytes_of(tensor: Tensor) -> int:
     """The size of the elements that this process holds."""
     if tensor.is_quantized:
@@ -138,19 +99,25 @@ def bytes_of(tensor: Tensor) -> int:
     return sum(part.numel() * part.element_size() for part in plain_parts(tensor))
 
 
-def distinct_bytes(tensors: list[Tensor]) -> int:
-    """The size of some tensors, with memory that they share counted once."""
+def bytes_by_storage(tensors: list[Tensor], shares: Shares = NO_SHARES) -> dict[int, int]:
+    """How much of each storage these tensors take up."""
     if torch_private.in_function_transform():
         tensors = list(map(torch_private.untransformed, tensors))
-    if len(tensors) == 1 and is_ordinary(tensors[0]):
+    views: dict[int, tuple[int, dict[object, int]]] = {}
+    parts = [part for tensor in tensors for part in plain_parts(tensor)]
+    for part, address in zip(parts, storages_of(parts), strict=True):
+        region = id(part) if part.is_nested else (part.storage_offset(), part.numel())
+        views.setdefault(address, (part.untyped_storage().nbytes(), {}))[1][region] = part.numel() * part.element_size()
+    return {key: int(min(sum(sizes.values()), whole) * shares.get(key, 1)) for key, (whole, sizes) in views.items()}
+
+
+def distinct_bytes(tensors: list[Tensor], shares: Shares = NO_SHARES) -> int:
+    """The size of some tensors, with memory that they share counted once."""
+    if len(tensors) == 1 and not shares and is_ordinary(tensors[0]) and not torch_private.in_function_transform():
         return min(tensors[0].nbytes, tensors[0].untyped_storage().nbytes())
-    views: dict[torch.UntypedStorage, dict[object, int]] = {}
-    for tensor in tensors:
-        for part in plain_parts(tensor):
-            region = id(part) if part.is_nested else (part.storage_offset(), part.numel())
-            views.setdefault(part.untyped_storage(), {})[region] = part.numel() * part.element_size()
-    return sum(min(sum(sizes.values()), storage.nbytes()) for storage, sizes in views.items())
+    return sum(bytes_by_storage(tensors, shares).values())
 
 
+@functools.cache
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
 __all__ = ["DispatchMode", "tree_leaves", "tree_map"]
@@ -24,6 +24,24 @@ current_autograd_node: Callable[[], Any] = _C._current_autograd_node
 graph_is_kept: Callable[[], bool] = _C._autograd._get_current_graph_task_keep_graph
 in_function_transform: Callable[[], bool] = _C._are_functorch_transforms_active
 profiler_is_active: Callable[[], bool] = _C._autograd._profiler_enabled
+
+storage_address: Callable[[torch.Tensor], int] = _C._storage_address
+without_subclass_functions: Callable[[], contextlib.AbstractContextManager[None]] = _C.DisableTorchFunctionSubclass
+without_dispatch_modes: Callable[[], contextlib.AbstractContextManager[object]] = _disable_current_modes
+# Gives each tensor the other's memory and history.
+swap_contents: Callable[[torch.Tensor, torch.Tensor], None] = _C._swap_tensor_impl
+any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
+
+# The variable through which each function of control flow reaches its operator.
+CONTROL_FLOW_OPERATORS = {
+    name: (f"torch._higher_order_ops.{name}", variable)
+    for name, variable in {
+        "cond": "cond_op",
+        "while_loop": "while_loop_op",
+        "scan": "scan_op",
+        "map": "map_impl",
+    }.items()
+}
 
 
 class DispatchMode(TorchDispatchMode):
@@ -83,6 +101,17 @@ def is_composite(func: Any) -> bool:
     )
 
 
+def devices_with_kernel(func: Any) -> frozenset[str]:
+    keys = ("CPU", "CUDA", "XPU", "MPS")
+    return frozenset(key.lower() for key in keys if _C._dispatch_has_kernel_for_dispatch_key(func.name(), key))
+
+
+def registered_flop_formula(func: Any) -> Callable[..., Any] | None:
+    """What a library has told torch's own counter of its operator."""
+    registry = getattr(sys.modules.get("torch.utils.flop_counter"), "flop_registry", {})
+    return registry.get(getattr(func, "overloadpacket", func))
+
+
 def decompose(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run the kernel that eager mode would; `func.decompose` prefers Python versions that differ from it."""
     return func._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
@@ -140,6 +169,34 @@ def parameter_slots(module: nn.Module) -> Any:
 
 def buffer_slots(module: nn.Module) -> Any:
     return module._buffers
+
+
+def tensor_hooks(tensor: Any) -> tuple[Any, Any]:
+    return tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+
+
+def version_of(tensor: torch.Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version
+
+
+def set_version(tensor: torch.Tensor, version: int) -> None:
+    try:
+        _C._autograd._unsafe_set_version_counter((tensor,), (version,))
+    except TypeError:  # torch 2.6 takes one at a time.
+        _C._autograd._unsafe_set_version_counter(tensor, version)
+
+
+def plain_data(tensor: Any) -> torch.Tensor | None:
+    """The `.data` of a subclass that has memory of its own, past any override."""
+    is_wrapper = _C._dispatch_keys(tensor).has(_C.DispatchKey.Python)
+    if is_wrapper or tensor.layout is not torch.strided or tensor.is_nested:
+        return None
+    with without_subclass_functions():
+        return _C.TensorBase.data.__get__(tensor)  # type: ignore[no-any-return]
+
+
+def set_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
+    _C.TensorBase.data.__set__(tensor, data)
 
 
 def view_base(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,13 +1,17 @@
 """The module tree: one node for each row of the table."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import fx, nn
 
 from ..records.columns import ROOT
+from ..records.totals import parents_of
 from . import torch_private
+from .processes import is_running
 
 
 @dataclass(slots=True, eq=False)
@@ -55,6 +59,31 @@ class ModuleTree:
     def __len__(self) -> int:
         return len(self.nodes)
 
+    @functools.cached_property
+    def parents(self) -> list[int]:
+        return parents_of(node.depth for node in self.nodes)
+
+    def parameters(self) -> list[torch.Tensor]:
+        """Those that the modules hold now, each once."""
+        return _tensors(map(torch_private.parameter_slots, self.modules))
+
+    def buffers(self) -> list[torch.Tensor]:
+        return _tensors(map(torch_private.buffer_slots, self.modules))
+
+    @functools.cached_property
+    def is_sharded(self) -> bool:
+        return is_running() and any(map(torch_private.is_fully_sharded, self.modules))
+
+    @functools.cached_property
+    def is_offloaded(self) -> bool:
+        """accelerate keeps such weights on the meta device, and has a hook load them for each call."""
+        hooks = [hook for module in self.modules if (hook := module.__dict__.get("_hf_hook")) is not None]
+        return any(getattr(part, "offload", False) for hook in hooks for part in getattr(hook, "hooks", [hook]))
+
+    @property
+    def loads_weights_to_run(self) -> bool:
+        return self.is_sharded or self.is_offloaded
+
     def has(self, *kinds: type) -> bool:
         """Whether any module is of one of these classes. It spares ordinary models a search for unusual ones."""
         return any(issubclass(kind, kinds) for kind in self.classes)
@@ -81,6 +110,11 @@ class ModuleTree:
                 node.children[key] = self._add(path, child, node, inner.get(key))
         self._open.discard(id(module))
         return node
+
+
+def _tensors(slots: Iterator[Any]) -> list[torch.Tensor]:
+    found = {id(tensor): tensor for held in slots if held for _, tensor in held.items() if tensor is not None}
+    return [tensor for tensor in found.values() if not isinstance(tensor, torch_private.LAZY_TENSORS)]
 
 
 def _type_name(module: nn.Module | None) -> str:

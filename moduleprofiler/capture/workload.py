@@ -1,10 +1,10 @@
 """The code to profile, and the objects that it works on."""
 
 import contextlib
-import enum
 import functools
+import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,17 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from .tensors import tensors_in
-
-
-class Phase(enum.Enum):
-    FORWARD = enum.auto()
-    BACKWARD = enum.auto()
-    OPTIMIZER = enum.auto()
-
-
-# Told of each phase after the first, with the loss.
-PhaseListener = Callable[[Phase, Tensor], None]
+from ..records.phases import BACKWARD, OPTIMIZER, Phase
+from . import torch_private
+from .autograd import nodes_behind
+from .objects import holds_state, tensors_in
+from .restoring import interrupts
+from .steps import announcing_phases
 
 
 @dataclass
@@ -44,28 +39,115 @@ class Workload:
     # Each gives a variable that the function may reassign its first value back.
     bindings: list[Callable[[], object]] = field(default_factory=list)
 
+    # Such as autocast, which does not belong around the backward pass.
+    around_forward: Callable[[], contextlib.AbstractContextManager[object]] | None = None
+    # What a training step leaves to us, once the first run has shown it.
+    _leaves: "_Left | None" = None
+
     def rebind(self) -> None:
         for binding in self.bindings:
             binding()
 
-    def run(self, on_phase: PhaseListener | None = None) -> object:
-        result = self.function()
+    @functools.cached_property
+    def uses_closure(self) -> bool:
+        """Whether the optimizer runs the model itself, as L-BFGS does."""
+        closure = None if self.optimizer is None else inspect.signature(self.optimizer.step).parameters.get("closure")
+        return closure is not None and closure.default is inspect.Parameter.empty
+
+    @property
+    def takes_iterator(self) -> bool:
+        """Whether the model's own arguments are used up by a run."""
+        call = self.function
+        arguments = (*call.args, *call.keywords.values()) if isinstance(call, functools.partial) else ()
+        return any(issubclass(type(value), Iterator) for value in arguments)
+
+    @interrupts.calls_the_model
+    def run(self) -> object:
+        interrupts.deliver()
         if not self.backward:
+            result = self.function() if self.around_forward is None else self._forward()
+            if isinstance(result, types.GeneratorType | types.CoroutineType | types.AsyncGeneratorType):
+                raise _not_started(result)
             return result
-        loss = _checked_loss(result)
-        if on_phase is not None:
-            on_phase(Phase.BACKWARD, loss)
-        loss.backward()
-        if on_phase is not None:
-            on_phase(Phase.OPTIMIZER, loss)
-        if self.optimizer is not None:
+        if self.optimizer is not None and self.uses_closure:
+            return self.optimizer.step(self._closure)
+        loss, leaves = self._gradients()
+        if self.optimizer is not None and leaves.step:
             self.optimizer.step()
         return loss
+
+    @interrupts.calls_the_model
+    def _forward(self) -> Any:
+        with (self.around_forward or contextlib.nullcontext)():
+            return self.function()
+
+    def _closure(self) -> Any:
+        assert self.optimizer is not None
+        self.optimizer.zero_grad()
+        with torch.enable_grad():
+            return self._gradients()[0]
+
+    @interrupts.calls_the_model
+    def _gradients(self) -> "tuple[Any, _Left]":
+        if self._leaves is None:
+            done = _DoneByTheStep()
+            with announcing_phases(done.phase_started):
+                loss = self._forward()
+            self._leaves = _Left(not done.covers(loss), self.optimizer not in done.optimizers)
+        else:
+            loss = self._forward()
+        if self._leaves.backward:
+            _checked_loss(loss).backward()
+        return loss, self._leaves
+
+
+@dataclass(frozen=True)
+class _Left:
+    backward: bool
+    step: bool
+
+
+class _DoneByTheStep:
+    """The backward passes and optimizer steps that the user's function runs itself."""
+
+    def __init__(self) -> None:
+        self.optimizers: list[torch.optim.Optimizer | None] = []
+        self._nodes: set[int] = set()
+        self._ran_backward = False
+
+    def phase_started(self, phase: Phase, roots: list[Tensor], optimizer: torch.optim.Optimizer | None) -> None:
+        if phase == BACKWARD:
+            self._nodes |= _numbers_behind(roots)
+            self._ran_backward = True
+        elif phase == OPTIMIZER:
+            self.optimizers.append(optimizer)
+
+    def covers(self, loss: object) -> bool:
+        """Whether what the function returned has had its backward pass, or needs none."""
+        if not self._ran_backward:
+            return False
+        return not (isinstance(loss, Tensor) and loss.requires_grad and self._nodes.isdisjoint(_numbers_behind([loss])))
+
+
+def _numbers_behind(roots: list[Tensor]) -> set[int]:
+    # Autocast shares the cast of a weight between calls, so a shared cast says nothing.
+    inner = (node for node in nodes_behind(roots) if not hasattr(node, "variable") and "ToCopy" not in node.name())
+    return set(map(torch_private.sequence_number_of, inner))
+
+
+def _not_started(result: Any) -> InputError:
+    if isinstance(result, types.CoroutineType):
+        result.close()
+    cure = "list(model(x))" if isinstance(result, types.GeneratorType) else "asyncio.run(...)"
+    return InputError(
+        f"The call returned a {type(result).__name__}, whose work has not run. "
+        f"Have it run inside the call: profile_call(model, lambda: {cure})."
+    )
 
 
 def _checked_loss(loss: object) -> Tensor:
     if not isinstance(loss, Tensor):
-        raise InputError(f"step() must return the loss as a tensor, not {type(loss).__name__}. Leave backward() to us.")
+        raise InputError(f"step() must return the loss as a tensor, not {type(loss).__name__}.")
     if loss.numel() != 1:
         raise InputError(f"step() must return one number, not a tensor of shape {tuple(loss.shape)}. Add .mean().")
     if not loss.requires_grad:
@@ -77,7 +159,7 @@ def call_workload(model: nn.Module, function: Callable[[], Any], **options: Any)
     """The inputs of arbitrary code are the variables that it refers to."""
     workload = Workload(model, function, [], **options)
     for value in _referred_to(function, set(), workload.bindings):
-        is_bare = type(value) in (list, dict, set) and not tensors_in(value)
+        is_bare = type(value) in (list, dict, set) and not holds_state(value)
         (workload.possible_inputs if is_bare else workload.inputs).append(value)
     return workload
 
@@ -99,7 +181,7 @@ def _referred_to(
     if isinstance(value, functools.partial):
         inner = [value.func, *value.args, *value.keywords.values()]
     elif isinstance(value, types.MethodType):
-        inner = [value.__self__]
+        inner = [value.__self__, *([] if isinstance(value.__self__, nn.Module) else [value.__func__])]
     elif not isinstance(value, types.FunctionType):
         return [value]
     elif scope is not None and value.__globals__ is not scope:

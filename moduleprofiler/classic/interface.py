@@ -5,7 +5,7 @@ import functools
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import nn
 
@@ -14,18 +14,16 @@ from ..analyzers.rules import positional
 from ..analyzers.timing.repeats import Schedule
 from ..capture import torch_private
 from ..capture.arguments import check_model
-from ..capture.restoring.guard import guarded
 from ..capture.tree import ModuleTree, Node
 from ..capture.watching.hooks import places_by_module
-from ..capture.watching.tracker import FAILED, ModuleListener
+from ..capture.watching.listener import FAILED, Listener
 from ..capture.workload import Workload, call_workload
-from ..errors import OptionError, require_whole_number, unknown_choice
+from ..errors import InputError, OptionError, require_whole_number, unknown_choice
 from ..records.columns import ROOT
 from ..records.data import Record
 from ..records.measures import Latency
 from ..records.totals import sum_known
-from ..runs.counting import CountingPass
-from ..runs.passes import is_on_meta, timing_pass
+from ..runs.passes import prepared
 from ..runs.settings import NAMES, Settings
 from .host import host_facts
 from .io_sizes import get_default_io_size_map
@@ -33,7 +31,52 @@ from .ops import ModuleFunction, get_default_ops_map
 from .variants import Result, variants_of
 
 _IGNORED = ("input_size_attr", "output_size_attr", "ops_attr", "inference_start_attr", "inference_end_attr")
-_SETTINGS = ("io_size_fn_map", "ops_fn_map", "exclude_from_ops", "ts_fmt", "verbose", *_IGNORED)
+_ATTRIBUTES = ("io_size_fn_map", "ops_fn_map", "exclude_from_ops", "ts_fmt", "verbose")
+# In the order in which 0.0.4 takes them.
+_SETTINGS = (*_IGNORED, *_ATTRIBUTES)
+
+Owner = TypeVar("Owner", bound=type)
+
+
+def classic_settings(positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+    if len(positional) > len(_SETTINGS) or not all(
+        isinstance(name, str | None) for name in positional[: len(_IGNORED)]
+    ):
+        raise InputError(
+            f"By position, ModuleProfiler takes only the settings of 0.0.4: {', '.join(_SETTINGS)}. "
+            "Give others by name, and the model to profile(): ModuleProfiler().profile(model, x)."
+        )
+    given = dict(zip(_SETTINGS, positional, strict=False))
+    for name in given.keys() & named.keys():
+        raise InputError(f"The setting {name!r} is given both by position and by name.")
+    return {**given, **named}
+
+
+def delegated_to(attribute: str) -> Callable[[Owner], Owner]:
+    """Give a class the methods and attributes of the `ClassicInterface` that it keeps under this name."""
+
+    def method(name: str, function: Any) -> Any:
+        if name.rpartition("_")[0] in vars(ClassicInterface):
+            return function  # A variant only calls its measure, which a subclass may override.
+        return functools.wraps(function)(
+            lambda self, *args, **kwargs: function(getattr(self, attribute), *args, **kwargs)
+        )
+
+    def setting(name: str) -> property:
+        return property(
+            lambda self: getattr(getattr(self, attribute), name),
+            lambda self, value: setattr(getattr(self, attribute), name, value),
+        )
+
+    def delegate(owner: Owner) -> Owner:
+        for name, function in vars(ClassicInterface).items():
+            if not name.startswith("_"):
+                setattr(owner, name, method(name, function))
+        for name in _ATTRIBUTES:
+            setattr(owner, name, setting(name))
+        return owner
+
+    return delegate
 
 
 def _deviation(samples: Sequence[float]) -> float:
@@ -49,7 +92,7 @@ _STATISTICS: dict[str, Callable[[Sequence[float]], float]] = {
 }
 
 
-class _Observer(ModuleListener):
+class _Observer(Listener):
     """Collects what a function says of each call of each module."""
 
     def __init__(self, function_for: Callable[[nn.Module], ModuleFunction]) -> None:
@@ -115,12 +158,9 @@ class ClassicInterface:
             print(f"[{time.strftime(self.ts_fmt)}] {action} of {type(model).__name__}")
 
     def _observe(self, workload: Workload, function_for: Callable[[nn.Module], ModuleFunction]) -> dict[int, list[Any]]:
-        tree = ModuleTree(workload.model)
-        counting, observer = CountingPass(tree, self._settings.rules), _Observer(function_for)
-        counting.tracker.listeners.append(observer)
-        with guarded(workload, tree) as guard:
-            counting.run(workload, guard, shapes_only=self._settings.dry_run or is_on_meta(workload, guard))
-        return observer.results
+        observer = _Observer(function_for)
+        with prepared(workload, dataclasses.replace(self._settings, timing=False, kernels=False), [observer]):
+            return observer.results
 
     def _time(self, workload: Workload, num_iters: int, drop_first: int, *, by_module: bool) -> dict[int, list[float]]:
         """Every run's time, the dropped ones too, by the module's id."""
@@ -128,18 +168,16 @@ class ClassicInterface:
         require_whole_number("drop_first", drop_first, 0)
         if num_iters <= drop_first:
             raise OptionError(f"num_iters ({num_iters}) must be greater than drop_first ({drop_first}).")
-        settings = dataclasses.replace(self._settings, schedule=Schedule(num_iters, 0, 1.0))
-        tree = ModuleTree(workload.model)
-        counting = CountingPass(tree, settings.rules)
-        with guarded(workload, tree) as guard:
-            if is_on_meta(workload, guard):
+        schedule = Schedule(num_iters, 0, 1.0)
+        settings = dataclasses.replace(self._settings, timing=True, dry_run=False, kernels=False, schedule=schedule)
+        with prepared(workload, settings) as run:
+            if not run.is_real:
                 raise OptionError("A model on the meta device cannot be timed. Give it real weights.")
-            guard.expect_unseen_writes()
-            counting.run(workload, guard, shapes_only=False)
-            with timing_pass(workload, guard, counting, settings) as timing:
+            tree = run.counted.tree
+            with run.timing() as timing:
                 if not by_module:
                     return {id(tree.nodes[0].module): timing.bare_runs(num_iters)}
-                timings = timing.run(tree, counting.shapes.calls)
+                timings = timing.run(tree, run.counted.calls)
         totals, measured = timings.total_samples(tree).clip(min=0), timings.measured_rows(tree)
         return {
             id(module): totals[:, [node.index for node in nodes]].sum(axis=1).tolist()

@@ -34,7 +34,9 @@ class Call:
     inputs: list[torch.Tensor]
     outputs: list[torch.Tensor]
     result: Any = None
-    # Where it is known, something that only calls with the same operator, shapes and options share.
+    # The memory behind each of those tensors, as numbers that views share.
+    input_storages: Sequence[int] = ()
+    output_storages: Sequence[int] = ()
     key: Hashable = None
 
     def get(self, *names: str, default: Any = None) -> Any:

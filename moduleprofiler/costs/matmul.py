@@ -107,6 +107,11 @@ def linear_backward(call: Call) -> Cost:
     return contraction(gradient.numel() * call.first.size(-1) * (for_input + for_weight), gradient.numel() * for_bias)
 
 
+@formula("_sparse_mm_reduce_impl_backward")
+def sparse_reduction_backward(call: Call) -> Cost:
+    return contraction(stored(call.first) * call.get("weight").size(-1) * sum(call.get("output_mask")))
+
+
 @formula("matmul_backward")
 def matmul_backward(call: Call) -> Cost:
     gradient, left, right, needed = call.args[:4]

@@ -1,6 +1,7 @@
 """The least memory traffic of an operator: each operand read once, each result written once."""
 
 import math
+from collections.abc import Callable
 
 from torch import Tensor, strided
 
@@ -13,11 +14,14 @@ _READS_NOTHING = free.qualified(free.FILLS)
 _LOOKUPS = free.qualified(free.LOOKUPS)
 _BAGS = free.qualified("_embedding_bag _embedding_bag_forward_only")
 _PARTIAL_WRITES = free.qualified("index_put _index_put_impl index_copy index_add scatter scatter_add")
-_NAMED = _READS_NOTHING | _LOOKUPS | _BAGS | _PARTIAL_WRITES | {"aten::copy"}
+_GROUPED = free.qualified("_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2") | {
+    "transformers::grouped_mm_fallback"
+}
+_NAMED = _GROUPED | _READS_NOTHING | _LOOKUPS | _BAGS | _PARTIAL_WRITES | {"aten::copy"}
 _SPECIAL = _NAMED | {f"{name}_" for name in _NAMED}
 
 
-def _bytes(tensor: Tensor) -> int:
+def operand_bytes(tensor: Tensor) -> int:
     if tensor.layout is not strided:
         return stored(tensor) * tensor.element_size()
     if tensor.is_contiguous():
@@ -31,15 +35,29 @@ def _bytes(tensor: Tensor) -> int:
     )
 
 
-def traffic(call: Call) -> tuple[int, int]:
+def _groups_used(call: Call) -> int:
+    """The experts that get a token. Without the offsets' values, as many as can."""
+    offsets, groups = call.get("offs"), call.inputs[1].size(0)
+    if offsets is None or call.first.dim() != 2:
+        return groups
+    if offsets.is_meta or type(offsets) is not Tensor:
+        return min(groups, call.first.size(0))
+    return len(set(offsets.tolist()) - {0})
+
+
+def traffic(call: Call, size: Callable[[Tensor], int] = operand_bytes) -> tuple[int, int]:
     """Bytes read and bytes written."""
-    written = sum(map(_bytes, call.outputs))
+    written = sum(map(size, call.outputs))
     if call.name not in _SPECIAL:
-        return sum(map(_bytes, call.inputs)), written
+        return sum(map(size, call.inputs)), written
     name = base_name(call.name)
     if name in _READS_NOTHING:
         return 0, written
-    rest = sum(map(_bytes, call.inputs[1:]))
+    rest = sum(map(size, call.inputs[1:]))
+    if name in _GROUPED:
+        weights = call.inputs[1]
+        idle = size(weights) * (weights.size(0) - _groups_used(call)) // weights.size(0) if weights.dim() == 3 else 0
+        return rest + size(call.first) - idle, written
     if name in _LOOKUPS:
         return rest + written, written
     if name in _BAGS:
@@ -47,5 +65,5 @@ def traffic(call: Call) -> tuple[int, int]:
     if name == "aten::copy":
         return rest, written
     if name in _PARTIAL_WRITES and name != call.name:
-        return rest, _bytes(call.inputs[-1])
-    return rest + _bytes(call.first), written
+        return rest, size(call.inputs[-1])
+    return rest + size(call.first), written

@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass, replace
 
 from ..document.numbers import Quantity
+from .notes import Topic
 
 ROOT = "__root__"
 
@@ -27,6 +28,12 @@ class Column:
     quantity: Quantity | None = None
     # Safe to sum over any rows.
     additive: bool = False
+    # Which notes a table with this column needs.
+    topic: Topic = "counts"
+    # It holds changes, which show their sign.
+    signed: bool = False
+    # It measures the backward pass.
+    backward: bool = False
 
 
 def by_name(*columns: Column) -> dict[str, Column]:
@@ -50,7 +57,12 @@ def size(name: str, heading: str, *, additive: bool = True) -> Column:
 
 
 def duration(name: str, heading: str, *, additive: bool = True) -> Column:
-    return Column(name, heading, Kind.REAL, Quantity.MILLISECONDS, additive)
+    return Column(name, heading, Kind.REAL, Quantity.MILLISECONDS, additive, topic="time")
+
+
+def memory(name: str, heading: str, *, additive: bool = True) -> Column:
+    """A size that depends on how long tensors live."""
+    return replace(size(name, heading, additive=additive), topic="memory")
 
 
 def real(name: str, heading: str, quantity: Quantity) -> Column:
@@ -59,24 +71,27 @@ def real(name: str, heading: str, quantity: Quantity) -> Column:
 
 # What a module itself owns or does. Each has a `total_` twin that includes its descendants.
 OWN = by_name(
-    count("params", "Params"),
-    count("trainable_params", "Trainable"),
+    Column("params", "Params", Kind.INTEGER, Quantity.PARAMETERS, additive=True),
+    Column("trainable_params", "Trainable", Kind.INTEGER, Quantity.PARAMETERS, additive=True),
     size("param_bytes", "Weights"),
     size("buffer_bytes", "Buffers"),
     count("macs", "MACs"),
-    count("flops", "FLOPs"),
+    replace(count("flops", "FLOPs"), topic="flops"),
     duration("time_ms", "Time"),
-    size("allocated_bytes", "Allocated"),
+    memory("allocated_bytes", "Allocated"),
     size("read_bytes", "Read"),
     size("written_bytes", "Written"),
-    count("backward_macs", "Bwd MACs"),
-    count("backward_flops", "Bwd FLOPs"),
-    duration("backward_time_ms", "Bwd time"),
-    count("recompute_macs", "Recomputed"),
-    size("saved_bytes", "Saved"),
+    replace(count("backward_macs", "Bwd MACs"), backward=True),
+    replace(count("backward_flops", "Bwd FLOPs"), topic="flops", backward=True),
+    replace(duration("backward_time_ms", "Bwd time"), backward=True),
+    replace(count("recompute_macs", "Recomputed"), backward=True),
+    memory("saved_bytes", "Saved"),
     size("communicated_bytes", "Sent"),
     tally("uncounted_calls", "Uncounted", additive=True),
+    memory("held_at_peak_bytes", "Held at peak"),
 )
+# A tensor that two modules share is counted at the first, and is in the totals of both.
+SHAREABLE = ("params", "trainable_params", "param_bytes", "buffer_bytes")
 
 
 def _with_totals(*names: str) -> list[Column]:
@@ -85,7 +100,8 @@ def _with_totals(*names: str) -> list[Column]:
     return own + totals
 
 
-_FIRST = ("params", "trainable_params", "param_bytes", "buffer_bytes", "macs", "flops", "time_ms")
+# Released columns keep their positions, so any later one goes to the end.
+_FIRST, _SECOND = tuple(OWN)[:7], tuple(OWN)[7:17]
 
 MODULE_COLUMNS = by_name(
     text("module", "Module"),
@@ -99,12 +115,13 @@ MODULE_COLUMNS = by_name(
     Column("output_shapes", "Output", Kind.CALLS),
     *_with_totals(*_FIRST),
     size("output_bytes", "Output size", additive=False),
-    size("peak_bytes", "Peak", additive=False),
+    memory("peak_bytes", "Peak", additive=False),
     duration("time_iqr_ms", "Time IQR", additive=False),
     duration("total_time_iqr_ms", "Time IQR, total", additive=False),
-    real("flops_per_second", "Rate", Quantity.FLOP_RATE),
-    real("arithmetic_intensity", "Intensity", Quantity.INTENSITY),
-    *_with_totals(*(name for name in OWN if name not in _FIRST)),
+    replace(real("flops_per_second", "Rate", Quantity.FLOP_RATE), topic="time"),
+    replace(real("arithmetic_intensity", "Intensity", Quantity.INTENSITY), topic="flops"),
+    *_with_totals(*_SECOND),
+    *(column for name in OWN if name not in _FIRST + _SECOND for column in _with_totals(name)),
 )
 
 _OPERATOR_KEYS = (MODULE_COLUMNS["module"], text("operator", "Operator"), Column("input_shapes", "Inputs", Kind.SHAPES))
@@ -115,6 +132,8 @@ OPERATOR_COLUMNS = by_name(
     _CALLS,
     *(OWN[name] for name in ("macs", "flops", "read_bytes", "written_bytes", "communicated_bytes")),
     text("phase", "Phase"),
+    text("dtype", "Dtype"),
+    Column("output_shapes", "Outputs", Kind.SHAPES),
 )
 
 KERNEL_COLUMNS = by_name(

@@ -1,11 +1,71 @@
 """All that a profile found, as plain values."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypedDict
 
-from .measures import Latency, Memory, Note, Uncounted
+from .measures import Latency, Memory, Uncounted
+from .notes import Note
+from .operators import KernelRecord, OperatorRecord
+from .phases import Phase
 
+# A row whose keys are those of a table's columns.
 Record = dict[str, Any]
+
+
+class InputTensor(TypedDict):
+    shape: list[int | None]
+    dtype: str
+
+
+class Input(TypedDict):
+    """One argument of the first call: its tensors, or its value if it is a number."""
+
+    name: str
+    tensors: list[InputTensor]
+    value: bool | int | float | None
+
+
+class Environment(TypedDict):
+    mode: str
+    device: str
+    dtype: str
+    autocast: str | None
+    # What runs in TF32 on an NVIDIA GPU: "convolutions", "matrix products", or both.
+    tf32: str | None
+    cudnn_benchmark: bool | None
+    dry_run: bool
+    # The device that a dry run imitates, where that is not the model's own.
+    target: str | None
+    optimizer: str | None
+    threads: int
+    hardware: str
+    system: str
+    rank: int | None
+    world_size: int | None
+    versions: dict[str, str]
+
+
+class TimelinePoint(NamedTuple):
+    operator_number: int
+    held_bytes: int
+    module: str
+    phase: Phase | None = None
+
+
+class UnreadParameter(TypedDict):
+    module: str
+    name: str
+    elements: int
+    bytes: int
+
+
+class TraceEvent(NamedTuple):
+    name: str
+    category: Literal["module", "operator", "kernel"]
+    track: str
+    start_us: float
+    duration_us: float
+    input_shapes: list[list[int | None]]
 
 
 @dataclass(frozen=True)
@@ -13,24 +73,34 @@ class ProfileData:
     name: str
     # One record for each module, with every column of MODULE_COLUMNS.
     modules: list[Record]
-    operators: list[Record]
+    operators: list[OperatorRecord]
     uncounted: list[Uncounted]
     memory: Memory
-    # One record for each argument: its name, and its tensors' shapes and dtypes, or its numeric value.
-    inputs: list[Record]
-    environment: Record
+    inputs: list[Input]
+    environment: Environment
     notes: list[Note] = field(default_factory=list)
     latency: Latency | None = None
     optimizer_time_ms: float | None = None
-    # [operator number, bytes held, module]
-    memory_timeline: list[list[Any]] = field(default_factory=list)
-    kernels: list[Record] | None = None
-    # [name, category, track, start in µs, duration in µs, input shapes]
-    trace: list[list[Any]] | None = None
+    memory_timeline: list[TimelinePoint] = field(default_factory=list)
+    kernels: list[KernelRecord] | None = None
+    trace: list[TraceEvent] | None = None
+    # Views move no data and are not among the operators, but each takes the host's time.
+    view_calls: int | None = None
+    # Those that no operator read. None where that is not known.
+    unread_parameters: list[UnreadParameter] | None = None
 
     @property
     def root(self) -> Record:
         return self.modules[0]
+
+    @property
+    def is_training_step(self) -> bool:
+        return self.root["total_backward_macs"] is not None
+
+    @property
+    def step_flops(self) -> int:
+        """Of the forward pass, and of the backward pass if there is one."""
+        return int(self.root["total_flops"] + (self.root["total_backward_flops"] or 0))
 
     @property
     def median_ms(self) -> float | None:
@@ -42,3 +112,6 @@ class ProfileData:
             return None
         parts = (self.root["total_time_ms"], self.root["total_backward_time_ms"], self.optimizer_time_ms)
         return self.latency.median_ms - float(sum(part or 0 for part in parts))
+
+    def has_note(self, code: str) -> bool:
+        return any(note.code == code for note in self.notes)

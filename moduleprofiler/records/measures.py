@@ -4,7 +4,8 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+
+from .phases import Phase
 
 # A spread above this share of the median is reported as noise.
 NOISY_SPREAD = 0.10
@@ -15,6 +16,14 @@ def percentile(ordered: Sequence[float], share: float) -> float:
     position = share * (len(ordered) - 1)
     below, above = math.floor(position), math.ceil(position)
     return ordered[below] + (ordered[above] - ordered[below]) * (position - below)
+
+
+@dataclass(frozen=True)
+class Turns:
+    """The rounds in which several models were timed in turn. Those of one session pair up."""
+
+    session: str
+    rounds_ms: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class Latency:
     p95_ms: float
     p99_ms: float
     samples_ms: tuple[float, ...]
+    turns: Turns | None = None
 
     @classmethod
     def of(cls, samples_ms: Iterable[float]) -> "Latency":
@@ -62,6 +72,37 @@ class Latency:
 
 
 @dataclass(frozen=True)
+class PeakBreakdown:
+    """What is held at the moment of the peak. The parts add up to `Memory.peak_bytes`."""
+
+    weight_bytes: int
+    """Parameters and buffers."""
+    gradient_bytes: int
+    optimizer_bytes: int
+    """The optimizer's state, with any master weights."""
+    saved_bytes: int
+    """Made by the forward pass, and held until the backward pass frees them."""
+    input_bytes: int
+    temporary_bytes: int
+    """All else that the run has made, outputs and new caches among it."""
+    phase: Phase
+    module: str
+    """The module that is running then."""
+
+    @property
+    def parts(self) -> dict[str, int]:
+        """The bytes of each part, by its name in documents."""
+        return {
+            "Weights": self.weight_bytes,
+            "Gradients": self.gradient_bytes,
+            "Optimizer state": self.optimizer_bytes,
+            "Saved activations": self.saved_bytes,
+            "Inputs": self.input_bytes,
+            "Temporaries": self.temporary_bytes,
+        }
+
+
+@dataclass(frozen=True)
 class Memory:
     """Bytes by kind. What does not apply, or was not measured, is None."""
 
@@ -79,6 +120,8 @@ class Memory:
     saved_bytes: int | None = None
     allocator_peak_bytes: int | None = None
     """The CUDA allocator's peak for the whole process, summed over the model's devices."""
+    at_peak: PeakBreakdown | None = None
+    """What makes up `peak_bytes`."""
 
 
 @dataclass(frozen=True)
@@ -88,14 +131,6 @@ class Uncounted:
     module: str
     operator: str
     calls: int
-
-
-@dataclass(frozen=True)
-class Note:
-    """Something that a reader must know. Documents print it if they show that topic."""
-
-    topic: Literal["counts", "time", "memory"]
-    text: str
 
 
 @dataclass(frozen=True)
@@ -112,3 +147,5 @@ class Rates:
     real_time_factor: float | None
     """Processing time over signal time, at the median: below 1 is faster than real time. Only for seconds."""
     real_time_factor_p99: float | None
+    step_flops_per_unit: float | None = None
+    """Of the forward and the backward pass together. `flops_per_unit` is the forward pass alone."""

@@ -1,10 +1,10 @@
 """Builds the one table from what the analyzers measured."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from .columns import MODULE_COLUMNS, OWN
-from .data import Record
 
 
 def parents_of(depths: Iterable[int]) -> list[int]:
@@ -24,17 +24,19 @@ def sum_known(values: Iterable[Any]) -> Any:
     return sum(known) if known else None
 
 
-def subtree_sums(values: Sequence[Any], parents: Sequence[int]) -> list[Any]:
+def over_subtrees(values: Sequence[Any], parents: Sequence[int], join: Callable[[Any, Any], Any]) -> list[Any]:
+    """Each row's value joined with those of all under it. Nulls are passed over."""
     totals = list(values)
-    if None not in totals:
-        for index in range(len(totals) - 1, 0, -1) if any(totals) else ():
-            totals[parents[index]] += totals[index]
-        return totals
     for index in range(len(totals) - 1, 0, -1):
-        if totals[index] is not None:
+        if (inner := totals[index]) is not None:
             above = totals[parents[index]]
-            totals[parents[index]] = totals[index] if above is None else above + totals[index]
+            totals[parents[index]] = inner if above is None else join(above, inner)
     return totals
+
+
+def subtree_sums(values: Sequence[Any], parents: Sequence[int]) -> list[Any]:
+    is_empty = values.count(0) == len(values)
+    return list(values) if is_empty else over_subtrees(values, parents, operator.add)
 
 
 def flop_rate(flops: int | None, time_ms: float | None) -> float | None:
@@ -46,7 +48,7 @@ def intensity(flops: int | None, read: int | None, written: int | None) -> float
     return flops / moved if flops is not None and moved else None
 
 
-def build_table(measured: Mapping[str, Sequence[Any]]) -> list[Record]:
+def build_table(measured: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     """Add the totals and rates. A column that no analyzer gave is null."""
     columns = dict(measured)
     parents = parents_of(columns["depth"])

@@ -2,6 +2,7 @@
 
 import json
 import math
+import numbers
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,14 +10,17 @@ from ..errors import OptionError
 from ..exporters.files import write_file
 from ..records.data import ProfileData
 from ..records.measures import Latency, Memory, Rates, Uncounted
-from ..records.saving import read_report, to_plain
+from ..records.saving import from_plain, to_plain
 from ..views import context
 from ..views.options import ViewOptions
 from .exportable import Path
+from .loading import load
 from .view import View
 
 if TYPE_CHECKING:
     import pandas as pd
+
+__all__ = ["Report", "load"]
 
 
 class Report(View):
@@ -24,6 +28,11 @@ class Report(View):
 
     def __init__(self, data: ProfileData) -> None:
         super().__init__(data, ViewOptions())
+
+    @classmethod
+    def from_saved(cls, raw: dict[str, Any]) -> "Report":
+        """The report whose `to_dict()` this is."""
+        return cls(from_plain(raw))
 
     @property
     def data(self) -> ProfileData:
@@ -34,6 +43,21 @@ class Report(View):
     def name(self) -> str:
         """The model's class name."""
         return self._data.name
+
+    @property
+    def params(self) -> int:
+        """The model's parameters. A shared one counts once."""
+        return int(self._data.root["total_params"])
+
+    @property
+    def macs(self) -> int:
+        """The multiply-accumulates of the forward pass, for the whole batch."""
+        return int(self._data.root["total_macs"])
+
+    @property
+    def flops(self) -> int:
+        """The floating-point operations of the forward pass, for the whole batch."""
+        return int(self._data.root["total_flops"])
 
     @property
     def latency(self) -> Latency | None:
@@ -82,19 +106,21 @@ class Report(View):
         if len(processed) != 1:
             raise OptionError("rates() takes one amount, such as rates(seconds=0.02) or rates(tokens=128).")
         ((unit, amount),) = processed.items()
-        if not isinstance(amount, int | float) or not 0 < amount < math.inf:
+        if isinstance(amount, bool) or not isinstance(amount, numbers.Real) or not 0 < float(amount) < math.inf:
             raise OptionError(f"{unit} must be a positive number, not {amount!r}.")
-        latency, root = self.latency, self._data.root
+        amount = int(amount) if isinstance(amount, numbers.Integral) else float(amount)
+        latency = self.latency
         seconds = [ms / 1000 for ms in (latency.median_ms, latency.p99_ms)] if latency else [0.0, 0.0]
-        throughputs = [amount / elapsed if elapsed else None for elapsed in seconds]
-        factors = [elapsed / amount if elapsed and unit == "seconds" else None for elapsed in seconds]
-        return Rates(unit, amount, root["total_macs"] / amount, root["total_flops"] / amount, *throughputs, *factors)
+        typical, slow = (amount / elapsed if elapsed else None for elapsed in seconds)
+        factor, slow_factor = (elapsed / amount if elapsed and unit == "seconds" else None for elapsed in seconds)
+        forward = (self.macs / amount, self.flops / amount)
+        return Rates(unit, amount, *forward, typical, slow, factor, slow_factor, self._data.step_flops / amount)
 
     def to_chrome_trace(self, path: Path | None = None) -> str:
         """A trace for Perfetto or chrome://tracing, with operators inside their modules. It needs `kernels=True`."""
         if self._data.trace is None:
             raise OptionError("This report has no trace. Profile with ModuleProfiler(kernels=True), or --kernels.")
-        tracks = {track: number for number, track in enumerate(dict.fromkeys(e[2] for e in self._data.trace))}
+        tracks = {track: number for number, track in enumerate(dict.fromkeys(e.track for e in self._data.trace))}
         events = [
             {"ph": "M", "name": "thread_name", "pid": 0, "tid": number, "args": {"name": track}}
             for track, number in tracks.items()
@@ -115,8 +141,3 @@ class Report(View):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Report) and self._data == other._data
-
-
-def load(path: Path) -> Report:
-    """Open a report that `save("name.json")` wrote. It does not need torch."""
-    return Report(read_report(path))

@@ -1,12 +1,13 @@
 """Joins what the analyzers found into the data of a report."""
 
+import dataclasses
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ..analyzers.memory import AllocatorPeak
+from ..analyzers.memory.allocator import AllocatorPeak
 from ..analyzers.parameters import holdings_of, is_frozen_script, parameter_columns
 from ..analyzers.structure import structure_columns
 from ..analyzers.timing.kernels import KernelEvents, kernel_records, trace_events
@@ -16,15 +17,18 @@ from ..capture.tree import Node
 from ..document.text import listed
 from ..errors import UncountedError, UncountedWarning
 from ..records.columns import ROOT
-from ..records.data import ProfileData, Record
-from ..records.measures import Memory, Note, Uncounted
+from ..records.data import ProfileData
+from ..records.measures import Uncounted
+from ..records.notes import PARTIAL, Note, Severity, Topic
 from ..records.totals import build_table
-from .counting import CountingPass
-from .environment import describe_environment
+from .counting import Counted
+from .environment import Conditions, describe_environment
 
 
-def _in_prose(node: Node) -> str:
-    return node.name if node.parent else "the model"
+def _about(nodes: Sequence[Node], code: str, severity: Severity, topic: Topic, text: str) -> list[Note]:
+    """A note that ends with these modules' names, if there are any."""
+    names = listed([node.name if node.parent else "the model" for node in nodes])
+    return [Note(code, severity, topic, f"{text}: {names}.", tuple(node.name for node in nodes))] if nodes else []
 
 
 def check_counted(uncounted: list[Uncounted], *, strict: bool, stacklevel: int) -> None:
@@ -39,118 +43,105 @@ def check_counted(uncounted: list[Uncounted], *, strict: bool, stacklevel: int) 
     warnings.warn(message, UncountedWarning, stacklevel=stacklevel + 1)
 
 
-def _count_notes(counting: CountingPass) -> list[Note]:
-    nodes = counting.tree.nodes
-    lazy = [node for node in nodes if node.module is not None and torch_private.is_lazy(node.module)]
-    remarks = {
-        "Lazy modules that never ran have no parameters yet": lazy,
-        "The constants of a frozen graph count as its parameters": [n for n in nodes if is_frozen_script(n.module)],
-        "The work of a scripted module's children is shown as its own": counting.tracker.opaque,
-    }
-    notes = [Note("counts", f"{text}: {listed([*map(_in_prose, found)])}.") for text, found in remarks.items() if found]
-    if not any(counting.shapes.calls):
-        notes.append(Note("counts", "No module of the model was called."))
+def _count_notes(counted: Counted) -> list[Note]:
+    tree = counted.tree
+    lazy = [node for node in tree.nodes if node.module is not None and torch_private.is_lazy(node.module)]
+    frozen = [node for node in tree.nodes if is_frozen_script(node.module)] if tree.has(torch.jit.ScriptModule) else []
+    scripted = "The work of a scripted module's children is shown as its own"
+    notes = [
+        *_about(lazy, "lazy-modules", "warning", "counts", "Lazy modules that never ran have no parameters yet"),
+        *_about(frozen, "frozen-graph", "info", "counts", "The constants of a frozen graph count as its parameters"),
+        *_about(counted.opaque, "opaque-script", "info", "counts", scripted),
+    ]
+    if counted.chosen is not None:
+        text = "Only chosen submodules were recorded, so the totals are not the whole model's."
+        notes.insert(0, Note(PARTIAL, "warning", "counts", text))
+    if not any(counted.calls):
+        notes.append(Note("nothing-called", "warning", "counts", "No module of the model was called."))
+    if tree.is_offloaded:
+        text = "Offloaded weights count in full, though the device holds only a few of them at a time."
+        notes.append(Note("offloaded-weights", "info", "memory", text))
     return notes
 
 
-def _time_notes(counting: CountingPass, timings: Timings) -> list[Note]:
-    notes = []
-    measured = timings.measured_rows(counting.tree)
+def _time_notes(counted: Counted, timings: Timings) -> list[Note]:
+    measured = timings.measured_rows(counted.tree)
     whole = {
-        _in_prose(next(above for above in node.ancestors() if measured[above.index])): None
-        for node in counting.tree.nodes
-        if counting.shapes.calls[node.index] and not measured[node.index]
+        next(above for above in node.ancestors() if measured[above.index]): None
+        for node in counted.tree.nodes
+        if counted.calls[node.index] and not measured[node.index]
     }
-    if whole:
-        text = (
-            f"Fused, compiled or scripted, and so timed as a whole, with no time for the children: {listed([*whole])}."
-        )
-        notes.append(Note("time", text))
+    text = "Fused, compiled or scripted, and so timed as a whole, with no time for the children"
+    notes = _about([*whole], "timed-whole", "info", "time", text)
     if timings.latency is not None and timings.latency.is_noisy:
         spread = timings.latency.iqr_ms / timings.latency.median_ms
-        notes.append(Note("time", f"The timing is noisy (IQR {spread:.0%})."))
+        notes.append(Note("noisy-timing", "info", "time", f"The timing is noisy (IQR {spread:.0%})."))
     return notes
 
 
-def _memory(counting: CountingPass, root: Record, allocator_peak: int | None) -> Memory:
-    weights, buffers, inputs = root["total_param_bytes"], root["total_buffer_bytes"], counting.shapes.input_bytes
-    training: dict[str, Any] = {}
-    if counting.saved is not None:
-        training = {
-            "gradient_bytes": counting.gradient_bytes,
-            "optimizer_bytes": counting.optimizer_bytes,
-            "saved_bytes": root["total_saved_bytes"],
-        }
-    # Every step but the first holds the optimizer's state throughout.
-    peak = weights + buffers + inputs + counting.optimizer_bytes + max(counting.peak, counting.optimizer_peak)
-    return Memory(
-        weights,
-        buffers,
-        inputs,
-        counting.peak,
-        counting.retained,
-        peak,
-        allocator_peak_bytes=allocator_peak,
-        **training,
-    )
+def _uncounted_calls(counted: Counted) -> list[int]:
+    calls = dict.fromkeys((node.name for node in counted.tree.nodes), 0)
+    for entry in counted.uncounted:
+        calls[entry.module] += entry.calls
+    return [calls[node.name] for node in counted.tree.nodes]
 
 
 def assemble(
-    counting: CountingPass,
+    counted: Counted,
+    conditions: Conditions,
     *,
-    mode: str,
-    devices: list[torch.device],
-    dry_run: bool = False,
     timings: Timings | None = None,
     kernels: KernelEvents | None = None,
     allocator: AllocatorPeak | None = None,
     notes: Sequence[Note] = (),
 ) -> ProfileData:
-    tree = counting.tree
-    chosen = counting.chosen
+    tree, chosen = counted.tree, counted.chosen
     holdings = [held if chosen is None or row in chosen else [] for row, held in enumerate(holdings_of(tree))]
-    counts, operators = counting.operations.results()
-    columns: dict[str, list[Any]] = {
+    if counted.stored_weights:
+        holdings = [[holding.as_stored(counted.stored_weights) for holding in held] for held in holdings]
+    columns: dict[str, Sequence[Any]] = {
         **structure_columns(tree),
         **parameter_columns(tree, holdings),
-        **counting.shapes.columns(),
-        **counting.memory.columns(counting.peak),
-        **counts,
+        **counted.columns,
+        "uncounted_calls": _uncounted_calls(counted),
     }
-    notes = [*notes, *_count_notes(counting), *(counting.caveats.notes if counting.caveats else ())]
-    if counting.saved is not None:
-        columns["saved_bytes"] = counting.saved.saved_bytes
+    notes = [*_count_notes(counted), *counted.notes, *notes]
     optimizer_time = None
     if timings is not None:
-        columns |= timings.columns(tree, backward=counting.operations.saw_backward)
-        notes += _time_notes(counting, timings)
-        optimizer_time = float(timings.typical()[-1]) if counting.saved is not None else None
+        columns |= timings.columns(tree, backward=counted.saw_backward)
+        notes += _time_notes(counted, timings)
+        optimizer_time = float(timings.typical()[-1]) if counted.memory.optimizer_bytes is not None else None
     allocator_peak = allocator.result() if allocator else None
     if allocator is not None and allocator.before and allocator_peak is None:
         text = (
             "An earlier, higher peak hides the allocator's. Call torch.cuda.reset_peak_memory_stats() first to get it."
         )
-        notes.append(Note("memory", text))
+        notes.append(Note("hidden-allocator-peak", "info", "memory", text))
+
     modules = build_table(columns)
     if chosen is not None:
         shown = {place.index for row in chosen for place in (tree.nodes[row], *tree.nodes[row].ancestors())}
         modules = [row for index, row in enumerate(modules) if index in shown]
-    inputs = counting.shapes.inputs or []
     records = kernel_records(kernels, tree) if kernels else None
     if records is not None and chosen is not None:
         records = [record for record in records if record["module"] != ROOT]
+    weights, buffers, saved = (modules[0][f"total_{name}_bytes"] for name in ("param", "buffer", "saved"))
+    conditions = dataclasses.replace(conditions, autocast=conditions.autocast or counted.autocast)
+    held = (holding for row in holdings for holding in row)
     return ProfileData(
         name=tree.nodes[0].type,
         modules=modules,
-        operators=operators,
-        uncounted=counting.operations.uncounted(),
-        memory=_memory(counting, modules[0], allocator_peak),
-        inputs=inputs,
-        environment=describe_environment(mode, devices, (h for held in holdings for h in held), inputs, dry_run),
+        operators=counted.operators,
+        uncounted=counted.uncounted,
+        memory=counted.memory.with_weights(weights, buffers, saved, allocator_peak),
+        inputs=counted.inputs,
+        environment=describe_environment(conditions, held, counted.inputs, counted.optimizers),
         notes=notes,
         latency=timings.latency if timings else None,
         optimizer_time_ms=optimizer_time,
-        memory_timeline=counting.memory.timeline(),
+        memory_timeline=counted.memory.timeline,
         kernels=records,
         trace=trace_events(kernels, tree) if kernels else None,
+        view_calls=counted.view_calls,
+        unread_parameters=counted.unread_parameters,
     )

@@ -6,14 +6,16 @@ import platform
 import sys
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from ..analyzers.parameters import Holding
 from ..capture.processes import is_running
 from ..capture.tensors import dtype_name
-from ..records.data import Record
+from ..records.data import Environment, Input
 from ..version import __version__
 
 
@@ -42,32 +44,59 @@ def devices_of(tensors: Iterable[torch.Tensor]) -> list[torch.device]:
     return devices or [torch.device("cpu")]
 
 
-def _dtypes(holdings: Iterable[Holding], inputs: list[Record]) -> str:
+def _dtypes(holdings: Iterable[Holding], inputs: list[Input]) -> str:
     """Those of the weights, the most used first, or else those of the inputs."""
-    by_dtype: dict[torch.dtype, int] = {}
+    elements: Counter[str] = Counter()
     for holding in holdings:
         if holding.is_parameter:
-            by_dtype[holding.dtype] = by_dtype.get(holding.dtype, 0) + holding.elements
-    elements = Counter({dtype_name(dtype): count for dtype, count in by_dtype.items()})
+            elements[holding.stored_as or dtype_name(holding.dtype)] += holding.elements
     elements = elements or Counter(tensor["dtype"] for argument in inputs for tensor in argument["tensors"])
     return ", ".join(name for name, _ in elements.most_common()) or dtype_name(torch.get_default_dtype())
 
 
+@dataclass(frozen=True)
+class Conditions:
+    mode: str
+    devices: list[torch.device]
+    dry_run: bool = False
+    target: str | None = None
+    autocast: torch.dtype | None = None
+
+
+def _tf32() -> str | None:
+    backends: Any = torch.backends
+    if hasattr(backends.cudnn, "conv"):  # The older switches refuse to answer once these have been set.
+        used = (backends.cudnn.conv.fp32_precision == "tf32", backends.cuda.matmul.fp32_precision == "tf32")
+    else:
+        used = (backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32)
+    return " and ".join(name for name, on in zip(("convolutions", "matrix products"), used, strict=True) if on) or None
+
+
+def _has_tf32(device: torch.device) -> bool:
+    return not torch.cuda.is_available() or torch.cuda.get_device_capability(device) >= (8, 0)
+
+
 def describe_environment(
-    mode: str, devices: list[torch.device], holdings: Iterable[Holding], inputs: list[Record], dry_run: bool
-) -> Record:
+    conditions: Conditions, holdings: Iterable[Holding], inputs: list[Input], optimizers: list[str]
+) -> Environment:
+    devices = conditions.devices
     versions = {"python": platform.python_version(), "moduleprofiler": __version__}
     for name in ("torch", "torchvision", "timm", "transformers"):
         if version := getattr(sys.modules.get(name), "__version__", None):
             versions[name] = str(version)
-    kind = devices[0].type
-    autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    dtypes = _dtypes(holdings, inputs)
+    on_cuda = conditions.target == "cuda" or devices[0].type == "cuda"
+    in_float32 = on_cuda and conditions.autocast is None and "float32" in dtypes
     return {
-        "mode": mode,
+        "mode": conditions.mode,
         "device": ", ".join(map(str, devices)),
-        "dtype": _dtypes(holdings, inputs),
-        "autocast": dtype_name(torch.get_autocast_dtype(kind)) if autocast else None,
-        "dry_run": dry_run,
+        "dtype": dtypes,
+        "autocast": None if conditions.autocast is None else dtype_name(conditions.autocast),
+        "tf32": _tf32() if in_float32 and (conditions.target == "cuda" or _has_tf32(devices[0])) else None,
+        "cudnn_benchmark": bool(torch.backends.cudnn.benchmark) if on_cuda else None,
+        "dry_run": conditions.dry_run,
+        "target": conditions.target,
+        "optimizer": ", ".join(dict.fromkeys(optimizers)) or None,
         "threads": torch.get_num_threads(),
         "hardware": _hardware(devices),
         "system": f"{platform.system()} {platform.machine()}",

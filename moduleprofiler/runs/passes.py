@@ -1,89 +1,112 @@
 """The order of passes: count once, time repeatedly, then capture kernels."""
 
 import contextlib
-from collections.abc import Iterator
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 
 from ..analyzers import distributed
-from ..analyzers.memory import AllocatorPeak
-from ..analyzers.rules import Rules
+from ..analyzers.memory.allocator import AllocatorPeak
 from ..analyzers.timing.clocks import clock_for
 from ..analyzers.timing.kernels import KernelEvents, capturing_kernels, require_idle_profiler
 from ..analyzers.timing.module_timer import hookable_nodes
 from ..analyzers.timing.repeats import TimingPass, Timings
 from ..capture import torch_private
+from ..capture.dry_run.session import DryRun
+from ..capture.execution import Execution
+from ..capture.objects import tensors_in
 from ..capture.restoring.guard import Guard, guarded
 from ..capture.restoring.switches import rare_collections
-from ..capture.tensors import tensors_in
 from ..capture.tree import ModuleTree
+from ..capture.watching.failures import add_note
+from ..capture.watching.listener import Listener
 from ..capture.workload import Workload
+from ..document.text import listed
 from ..errors import MissingValueError, OptionError
 from ..records.data import ProfileData
+from ..records.notes import Note
 from .assembly import assemble, check_counted
-from .counting import CountingPass
-from .environment import devices_of
+from .counting import Counted, count
+from .environment import Conditions, devices_of
 from .progress import progress
 from .settings import Settings
 
-
-@contextlib.contextmanager
-def timing_pass(workload: Workload, guard: Guard, counting: CountingPass, settings: Settings) -> Iterator[TimingPass]:
-    """The timing passes, after a counting pass has shown the guard what a run overwrites."""
-    tree = counting.tree
-    guard.reset()
-    clock = settings.clock or clock_for(devices_of(guard.snapshot.tensors))
-    agree = distributed.agreement(tree, counting.operations.communicates)
-    with progress(f"Timing {tree.nodes[0].type}", settings.progress) as show:
-        yield TimingPass(workload, guard, clock, settings.schedule, agree, show)
+_USED_UP = Note(
+    "iterator-input",
+    "warning",
+    "time",
+    "An input is an iterator, which one run uses up, so nothing is timed. Pass a list.",
+)
+_RUNS_AGAIN = "The function runs several times, and an iterator that it reads has run out. Take one batch outside it."
 
 
-def is_on_meta(workload: Workload, guard: Guard) -> bool:
-    """A stray meta tensor in an attribute does not make it so."""
+@dataclass(frozen=True)
+class Prepared:
+    """A workload under its guard, after a counting pass has shown the guard what a run overwrites."""
+
+    workload: Workload
+    guard: Guard
+    counted: Counted
+    settings: Settings
+    devices: list[torch.device]
+    # Whether its kernels really run.
+    is_real: bool
+    allocator: AllocatorPeak | None
+
+    @contextlib.contextmanager
+    def timing(self) -> Iterator[TimingPass]:
+        settings, tree = self.settings, self.counted.tree
+        self.guard.reset()
+        clock = settings.clock or clock_for(self.devices)
+        agree = distributed.agreement(tree, self.counted.communicates, self.devices[0])
+        with progress(f"Timing {tree.nodes[0].type}", settings.progress) as show:
+            yield TimingPass(self.workload, self.guard, clock, settings.schedule, agree, show)
+
+    def kernels(self, timings: Timings | None) -> KernelEvents:
+        self.guard.reset()
+        if timings is not None:
+            nodes = timings.timed
+        else:
+            self.workload.run()  # Compiling and first-call costs stay out of the capture.
+            self.guard.reset()
+            nodes = hookable_nodes(self.counted.tree, self.counted.calls, self.workload)
+            self.guard.reset()
+        with capturing_kernels(nodes, self.devices) as kernels:
+            self.workload.run()
+        return kernels
+
+
+def _is_on_meta(workload: Workload, tree: ModuleTree, guard: Guard) -> bool:
+    """A stray meta tensor in an attribute does not make it so, nor do weights that are loaded for each call."""
     if not any(tensor.is_meta for tensor in guard.snapshot.tensors):
         return False
-    model = workload.model
-    return any(tensor.is_meta for tensor in (*model.parameters(), *model.buffers(), *tensors_in(workload.inputs)))
+    weights = [] if tree.is_offloaded else [*tree.parameters(), *tree.buffers()]
+    return any(tensor.is_meta for tensor in (*weights, *tensors_in(workload.inputs)))
 
 
-def count(workload: Workload, tree: ModuleTree, guard: Guard, rules: Rules, *, shapes_only: bool) -> CountingPass:
-    counting = CountingPass(tree, rules, follow_backward=workload.backward)
-    try:
-        counting.run(workload, guard, shapes_only=shapes_only)
-    except MissingValueError:
-        guard.reset()
-    else:
-        return counting
+def _count_on_shapes(
+    workload: Workload, tree: ModuleTree, guard: Guard, settings: Settings, listeners: Sequence[Listener]
+) -> Counted:
+    def attempt(*, keep_literals: bool) -> Counted:
+        execution = DryRun(tree, workload, settings.dry, keep_literals=keep_literals)
+        return count(workload, tree, guard, settings.rules, execution, listeners)
+
+    with contextlib.suppress(MissingValueError):
+        return attempt(keep_literals=False)
     # The value may be a literal. Following those slows every torch function, so it waits until a model needs it.
-    counting = CountingPass(tree, rules, follow_backward=workload.backward)
-    counting.run(workload, guard, shapes_only=shapes_only, keep_literals=True)
-    return counting
-
-
-def _kernel_pass(
-    workload: Workload, guard: Guard, counting: CountingPass, timings: Timings | None, devices: list[torch.device]
-) -> KernelEvents:
     guard.reset()
-    if timings is not None:
-        nodes = timings.timed
-    else:
-        workload.run()  # Compiling and first-call costs stay out of the capture.
-        guard.reset()
-        nodes = hookable_nodes(counting.tree, counting.shapes.calls, workload)
-        guard.reset()
-    with capturing_kernels(nodes, devices) as kernels:
-        workload.run()
-    return kernels
+    return attempt(keep_literals=True)
 
 
-@rare_collections()
-def run_passes(workload: Workload, settings: Settings, *, stacklevel: int = 4) -> ProfileData:
-    if settings.kernels:
-        require_idle_profiler()
+@contextlib.contextmanager
+def prepared(workload: Workload, settings: Settings, listeners: Sequence[Listener] = ()) -> Iterator[Prepared]:
+    """Count a workload, and leave the model as it was afterwards."""
     tree = ModuleTree(workload.model)
-    timings = kernels = None
     with guarded(workload, tree) as guard:
-        on_meta = is_on_meta(workload, guard)
+        on_meta = _is_on_meta(workload, tree, guard)
         devices = [torch.device("meta")] if on_meta else devices_of(guard.snapshot.tensors)
         shapes_only = settings.dry_run or on_meta
         is_real = not shapes_only and not any(map(torch_private.is_fake, guard.snapshot.tensors[:1]))
@@ -92,20 +115,40 @@ def run_passes(workload: Workload, settings: Settings, *, stacklevel: int = 4) -
         if is_real and (settings.timing or settings.kernels):
             guard.expect_unseen_writes()
         allocator = AllocatorPeak(devices) if is_real else None
-        counting = count(workload, tree, guard, settings.rules, shapes_only=shapes_only)
-        check_counted(counting.operations.uncounted(), strict=settings.strict, stacklevel=stacklevel)
-        if settings.timing and is_real:
-            with timing_pass(workload, guard, counting, settings) as timing:
-                timings = timing.run(tree, counting.shapes.calls)
-        if settings.kernels:
-            kernels = _kernel_pass(workload, guard, counting, timings, devices)
-    del guard  # It may hold copies of weights.
-    return assemble(
-        counting,
-        mode="train" if workload.train_mode else "eval",
-        devices=devices,
-        dry_run=settings.dry_run,
-        timings=timings,
-        kernels=kernels,
-        allocator=allocator,
-    )
+        if shapes_only:
+            counted = _count_on_shapes(workload, tree, guard, settings, listeners)
+        else:
+            if settings.dry.autocast is not None:
+                around = functools.partial(torch.autocast, devices[0].type, settings.dry.autocast)
+                workload = dataclasses.replace(workload, around_forward=around)
+            counted = count(workload, tree, guard, settings.rules, Execution(), listeners)
+        try:
+            yield Prepared(workload, guard, counted, settings, devices, is_real, allocator)
+        except StopIteration as error:
+            add_note(error, _RUNS_AGAIN)
+            raise
+
+
+def run_passes(workload: Workload, settings: Settings, *, stacklevel: int = 3) -> ProfileData:
+    if settings.kernels:
+        require_idle_profiler()
+    timings = kernels = None
+    with prepared(workload, settings) as run:
+        counted = run.counted
+        check_counted(counted.uncounted, strict=settings.strict, stacklevel=stacklevel)
+        repeats = run.is_real and not workload.takes_iterator
+        notes = [_USED_UP] if run.is_real and not repeats and (settings.timing or settings.kernels) else []
+        if settings.timing and repeats:
+            with run.timing() as timing:
+                timings = timing.run(counted.tree, counted.calls)
+        if settings.kernels and repeats:
+            kernels = run.kernels(timings)
+    if run.guard.not_restored:
+        text = f"Profiling could not put back {listed(run.guard.not_restored)}."
+        notes.append(Note("not-restored", "warning", "counts", text))
+    mode = "train" if workload.train_mode else "eval"
+    conditions = Conditions(mode, run.devices, settings.dry_run, settings.dry.target, settings.dry.autocast)
+    allocator = run.allocator
+    del run  # Its guard may hold copies of weights.
+    with rare_collections:
+        return assemble(counted, conditions, timings=timings, kernels=kernels, allocator=allocator, notes=notes)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import statistics
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,16 +10,24 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..analyzers.timing.clocks import clock_for
+from ..analyzers.rules import Rules
+from ..analyzers.timing.clocks import Clock, clock_for
 from ..analyzers.timing.kernels import capturing_kernels
+from ..analyzers.timing.module_timer import calibration_chain, time_bare
 from ..analyzers.timing.repeats import Timings
-from ..analyzers.timing.stopwatch import Stopwatch, measure_remaining_costs
+from ..analyzers.timing.stopwatch import Stopwatch
+from ..capture.execution import Execution
+from ..capture.restoring import interrupts
 from ..capture.tree import ModuleTree, Node
+from ..capture.watching.escapes import unobserved
+from ..capture.watching.position import StepPosition
+from ..capture.workload import Workload
 from ..errors import OptionError, ProfilerError, unknown_choice
-from ..records.measures import Note
+from ..records.notes import Note
 from ..report.report import Report
 from .assembly import assemble, check_counted
-from .environment import devices_of
+from .counting import CountingPass
+from .environment import Conditions, devices_of
 from .settings import Settings
 
 
@@ -59,34 +68,64 @@ def _chosen_nodes(tree: ModuleTree, modules: str | nn.Module | Iterable[str | nn
     return [node for node in tree.nodes if not tops.isdisjoint((node, *node.ancestors()))]
 
 
+def _excess_per_link(clock: Clock, chain: tuple[ModuleTree, Workload]) -> float:
+    tree, workload = chain
+    excess = []
+    for _ in range(3):
+        bare = min(time_bare(workload, clock) for _ in range(2))
+        position = StepPosition(tree)
+        stopwatch = Stopwatch(len(tree), position, clock)
+        with CountingPass(tree, position, Rules(None), stopwatch).watching(tree.nodes):
+            workload.run()
+        excess.append(float(stopwatch.read().sum()) - bare)
+    return statistics.median(excess) / len(tree)
+
+
+@unobserved()
+def _remaining_costs(clock: Clock, modules: int) -> tuple[float, float]:
+    """Getting into a hook or a dispatch mode takes time before the clock can stop. Each starts two stretches."""
+    at_module = max(_excess_per_link(clock, calibration_chain(modules, nn.Identity)), 0.0)
+    operators_per_link = 2  # a transpose and a product
+    at_operator = max(_excess_per_link(clock, calibration_chain(modules)) - at_module, 0.0) / operators_per_link
+    return at_module / 2, at_operator / 2
+
+
 @contextlib.contextmanager
 def record(
     model: nn.Module, modules: str | nn.Module | Iterable[str | nn.Module] | None, settings: Settings
 ) -> Iterator[Recording]:
     if settings.dry_run:
         raise OptionError("record() watches a real run, so it cannot be a dry run. Use profile_call() for that.")
+    if settings.dry.autocast is not None:
+        raise OptionError(
+            "record() changes nothing in your code. Put torch.autocast in that code, in place of autocast=."
+        )
     tree = ModuleTree(model)
     nodes = tree.nodes if modules is None else _chosen_nodes(tree, modules)
     tensors = [*model.parameters(), *model.buffers()]
-    on_meta = any(tensor.is_meta for tensor in tensors)
+    on_meta = any(tensor.is_meta for tensor in tensors) and not tree.is_offloaded
     devices = [torch.device("meta")] if on_meta else devices_of(tensors)
     timing = settings.timing and not on_meta
     clock = settings.clock or clock_for(devices_of(tensors if timing else []))
-    costs = measure_remaining_costs(clock, len(nodes)) if timing else (0.0, 0.0)
-    stopwatch = Stopwatch(tree, settings.rules, clock)
-    counting, recording, notes = stopwatch.counting, Recording(), []
-    if len(nodes) < len(tree):
-        counting.chosen = {node.index for node in nodes}
-        notes.append(Note("counts", "Only chosen submodules were recorded, so the totals are not the whole model's."))
+    with interrupts.held_back():
+        costs = _remaining_costs(clock, len(nodes)) if timing else (0.0, 0.0)
+    position = StepPosition(tree, {node.index for node in nodes} if len(nodes) < len(tree) else None)
+    stopwatch = Stopwatch(len(tree), position, clock) if timing else None
+    counting, recording = CountingPass(tree, position, settings.rules, stopwatch or Execution()), Recording()
+
     with contextlib.ExitStack() as watching:
-        kernels = watching.enter_context(capturing_kernels(nodes, devices)) if settings.kernels else None
-        watching.enter_context(counting.watching(nodes))
+        with interrupts.held_back():
+            kernels = watching.enter_context(capturing_kernels(nodes, devices)) if settings.kernels else None
+            watching.enter_context(counting.watching(nodes))
         yield recording
-    timings = None
-    if timing:
-        timings = Timings(None, np.array([stopwatch.read(costs)]), [n for n in nodes if counting.shapes.calls[n.index]])
-        notes.append(Note("time", "Times are from one recorded run, without warm-up."))
-    mode = "train" if getattr(model, "training", False) else "eval"
-    data = assemble(counting, mode=mode, devices=devices, timings=timings, kernels=kernels, notes=notes)
+        with interrupts.held_back():
+            watching.close()
+
+    counted, timings, notes = counting.result(), None, []
+    if stopwatch is not None:
+        timings = Timings(None, np.array([stopwatch.read(costs)]), [n for n in nodes if counted.calls[n.index]])
+        notes.append(Note("single-run", "info", "time", "Times are from one recorded run, without warm-up."))
+    conditions = Conditions("train" if getattr(model, "training", False) else "eval", devices)
+    data = assemble(counted, conditions, timings=timings, kernels=kernels, notes=notes)
     recording._report, recording._events = Report(data), kernels and kernels.raw
     check_counted(data.uncounted, strict=settings.strict, stacklevel=3)

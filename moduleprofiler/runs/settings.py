@@ -1,14 +1,28 @@
 """A profiler's settings."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import torch
 
 from ..analyzers.rules import Rules
 from ..analyzers.timing.clocks import Clock
 from ..analyzers.timing.repeats import Schedule
-from ..errors import OptionError, require_whole_number
+from ..capture.dry_run.session import DryOptions
+from ..errors import OptionError, require_whole_number, unknown_choice
 
-NAMES = ("timing", "iterations", "warmup", "time_budget", "dry_run", "kernels", "rules", "strict", "progress", "clock")
+NAMES = (
+    *("timing", "iterations", "warmup", "time_budget", "dry_run", "kernels", "rules", "strict", "progress", "clock"),
+    *("target", "autocast", "weights", "cache"),
+)
+_AUTOCAST = {"float16": torch.float16, "fp16": torch.float16, "bfloat16": torch.bfloat16, "bf16": torch.bfloat16}
+
+
+def autocast_dtype(value: torch.dtype | str | None) -> torch.dtype | None:
+    name = str(value).lower().removeprefix("torch.")
+    if value is not None and name not in _AUTOCAST:
+        raise unknown_choice("dtype for autocast", name, ("bfloat16", "float16"))
+    return _AUTOCAST.get(name)
 
 
 @dataclass(frozen=True)
@@ -21,6 +35,7 @@ class Settings:
     strict: bool
     progress: bool
     clock: Clock | None
+    dry: DryOptions = field(default_factory=DryOptions)
 
     def __post_init__(self) -> None:
         for name in ("timing", "dry_run", "kernels", "strict", "progress"):

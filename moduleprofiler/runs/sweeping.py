@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from ..capture.arguments import as_arguments, check_model, forward_workload
-from ..capture.restoring.switches import GlobalState
+from ..capture.restoring.global_state import GlobalState
 from ..errors import InputError, MissingValueError, OptionError, UncountedWarning
 from ..report.comparing.polynomial import Formula, Point, find_formula
 from ..report.comparing.sweep import RESULT_COLUMNS, Sweep, can_have_formula

@@ -1,5 +1,6 @@
 """Clocks: the host's, CUDA events, and the host's with a wait for any other accelerator."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -77,6 +78,8 @@ class EventClock:
         self._devices, self._backend, self._now_ns = devices, backend, now_ns
         self._pool: list[list[Any]] = []
         self._host_ns: list[int] = []
+        # Recording an event lets other threads run, and autograd has one for each device.
+        self._lock = threading.Lock()
 
     def start(self) -> None:
         # torch creates an event when it is first recorded, so the warm-up run fills the pool for the others.
@@ -85,12 +88,13 @@ class EventClock:
         self.mark()
 
     def mark(self) -> int:
-        number = len(self._host_ns)
-        if number == len(self._pool):
-            self._pool.append([self._backend.Event(enable_timing=True) for _ in self._devices])
-        for event, device in zip(self._pool[number], self._devices, strict=True):
-            event.record(self._backend.current_stream(device))
-        self._host_ns.append(self._now_ns())
+        with self._lock:
+            number = len(self._host_ns)
+            if number == len(self._pool):
+                self._pool.append([self._backend.Event(enable_timing=True) for _ in self._devices])
+            for event, device in zip(self._pool[number], self._devices, strict=True):
+                event.record(self._backend.current_stream(device))
+            self._host_ns.append(self._now_ns())
         return number
 
     def wait(self) -> None:

@@ -11,12 +11,15 @@ from torch import nn
 from torch.profiler import ProfilerActivity, record_function
 
 from ...capture import torch_private
+from ...capture.restoring.interrupts import calls_the_model
 from ...capture.tree import ModuleTree, Node
 from ...capture.watching.hooks import Hook, hooked, places_by_module
 from ...capture.watching.scripts import MARKER
 from ...capture.watching.stack import CallStack
 from ...errors import ProfilerActiveError
-from ...records.data import Record
+from ...records.columns import KERNEL_COLUMNS
+from ...records.data import TraceEvent
+from ...records.operators import KernelRecord
 from ...records.shapes import as_lists
 from ...records.totals import sum_known
 
@@ -48,6 +51,7 @@ def capturing_kernels(nodes: Sequence[Node], devices: Sequence[torch.device]) ->
     def ranged(module: nn.Module, places: list[Node]) -> Hook:
         call = torch_private.plain_call(module)
 
+        @calls_the_model
         def hook(*args: Any, **kwargs: Any) -> Any:
             stack.rows.append(stack.resolve(places))
             try:
@@ -68,6 +72,9 @@ def capturing_kernels(nodes: Sequence[Node], devices: Sequence[torch.device]) ->
             warnings.filterwarnings("ignore", message=".*clears events at the end of each cycle")
             running.enter_context(profiler)
         yield captured
+        # The profiler waits only for the current device, and would miss the others' last kernels.
+        for device in devices if accelerators else ():
+            torch.get_device_module(device).synchronize(device)
     captured.raw = profiler.events()
 
 
@@ -106,11 +113,37 @@ def _shapes(event: Any) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(shape) for group in groups for shape in group)
 
 
-def kernel_records(captured: KernelEvents, tree: ModuleTree) -> list[Record]:
+def _bare_kernels(event: Any) -> list[Any]:
+    """Those that Triton or a graph launched outside any operator. The profiler gives them to the range around."""
+    kernels = [kernel for kernel in event.kernels if not kernel.name.startswith((_RANGE, event.name))]
+    above = event.cpu_parent if kernels else None
+    while above is not None and not _is_operator(above):
+        above = above.cpu_parent
+    return kernels if above is None else []
+
+
+def _launched(kernel: Any) -> dict[str, Any]:
+    amounts = {name: 0.0 if name.endswith("_ms") else 0 for name, c in KERNEL_COLUMNS.items() if c.quantity is not None}
+    return (
+        amounts | {"calls": 1} | dict.fromkeys(("self_device_time_ms", "total_device_time_ms"), kernel.duration / 1000)
+    )
+
+
+def _add(records: dict[Any, Any], tree: ModuleTree, row: int, name: str, shapes: Any, amounts: dict[str, Any]) -> None:
+    names = {"module": tree.nodes[row].name, "operator": name, "input_shapes": shapes}
+    record = records.setdefault((row, name, shapes), names)
+    record.update({key: sum_known([record.get(key), amount]) for key, amount in amounts.items()})
+
+
+def kernel_records(captured: KernelEvents, tree: ModuleTree) -> list[KernelRecord]:
     rows = _rows_of(captured.raw)
-    records: dict[tuple[Any, ...], Record] = {}
+    records: dict[tuple[Any, ...], Any] = {}
     for event in captured.raw:
-        if not (_is_on_host(event) and _is_operator(event)):
+        if not _is_on_host(event):
+            continue
+        if not _is_operator(event):
+            for kernel in _bare_kernels(event):
+                _add(records, tree, rows[id(event)], kernel.name, (), _launched(kernel))
             continue
         device = {
             "self_device_time_ms": event.self_device_time_total / 1000,
@@ -126,18 +159,16 @@ def kernel_records(captured: KernelEvents, tree: ModuleTree) -> list[Record]:
             "total_cpu_memory_bytes": int(event.cpu_memory_usage),
             **(device if captured.on_device else dict.fromkeys(device)),
         }
-        row, shapes = rows[id(event)], _shapes(event)
-        names = {"module": tree.nodes[row].name, "operator": event.name, "input_shapes": shapes}
-        record = records.setdefault((row, event.name, shapes), names)
-        record.update({name: sum_known([record.get(name), amount]) for name, amount in amounts.items()})
+        _add(records, tree, rows[id(event)], event.name, _shapes(event), amounts)
     return [records[key] for key in sorted(records, key=lambda key: key[0])]
 
 
-def trace_events(captured: KernelEvents, tree: ModuleTree) -> list[list[Any]]:
+def trace_events(captured: KernelEvents, tree: ModuleTree) -> list[TraceEvent]:
     """Modules, operators and device kernels on one time line that starts at zero."""
     origin = min((event.time_range.start for event in captured.raw), default=0)
     threads: dict[int, int] = {}
     trace = []
+    category: Any
     for event in captured.raw:
         if not _is_on_host(event):
             # The device-side copy of a range spans its kernels, and would count them twice.
@@ -154,5 +185,7 @@ def trace_events(captured: KernelEvents, tree: ModuleTree) -> list[list[Any]]:
             else:
                 continue
         start, end = event.time_range.start, event.time_range.end
-        trace.append([name, category, track, float(start - origin), float(end - start), as_lists(_shapes(event))])
+        trace.append(
+            TraceEvent(name, category, track, float(start - origin), float(end - start), as_lists(_shapes(event)))
+        )
     return trace

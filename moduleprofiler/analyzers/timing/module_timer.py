@@ -12,16 +12,28 @@ import torch
 from torch import Tensor, nn
 
 from ...capture import torch_private
+from ...capture.autograd import nodes_behind
+from ...capture.restoring.interrupts import calls_the_model
+from ...capture.restoring.switches import shared
+from ...capture.steps import announcing_phases
 from ...capture.tree import ModuleTree, Node
+from ...capture.watching.escapes import unobserved
 from ...capture.watching.hooks import Hook, hooked, places_by_module
+from ...capture.watching.position import NodeOwners
 from ...capture.watching.stack import CallStack
-from ...capture.workload import Phase, Workload
-from ..backward import NodeOwners
+from ...capture.workload import Workload
+from ...records.phases import BACKWARD, FORWARD, OPTIMIZER, Phase
 from .clocks import Clock, Floats
 
 # An event is the places of a module that starts, None for one that ends, a Phase that starts, or, in the backward
 # pass, the row whose autograd node starts. After _PAUSE the time is the timer's own.
 _PAUSE = "pause"
+
+
+@shared
+def _without_compiling() -> Iterator[None]:
+    with torch.compiler.set_stance("eager_on_recompile"):
+        yield
 
 
 def hookable_nodes(tree: ModuleTree, calls: Sequence[int], workload: Workload) -> list[Node]:
@@ -40,6 +52,7 @@ def hookable_nodes(tree: ModuleTree, calls: Sequence[int], workload: Workload) -
     def probe(module: nn.Module) -> Hook:
         call = torch_private.plain_call(module)
 
+        @calls_the_model
         def hook(*args: Any, **kwargs: Any) -> Any:
             seen[id(module)] += torch_private.current_autograd_node() is None
             if torch_private.inside_compiled_code():
@@ -49,7 +62,7 @@ def hookable_nodes(tree: ModuleTree, calls: Sequence[int], workload: Workload) -
         return hook
 
     places = places_by_module((node for node in tree.nodes if node not in replicated), outer=True)
-    with torch.compiler.set_stance("eager_on_recompile"), hooked([(module, probe(module)) for module, _ in places]):
+    with _without_compiling, hooked([(module, probe(module)) for module, _ in places]):
         workload.run()
     return [
         node
@@ -63,10 +76,11 @@ class ModuleTimer:
     """Each run gives a vector: every row's forward time, every row's backward time, then the optimizer's time."""
 
     def __init__(self, rows: int, nodes: Sequence[Node], clock: Clock, *, backward: bool = False) -> None:
-        self._rows, self._clock = rows, clock
+        self._rows, self._clock, self._backward = rows, clock, backward
         self._events: list[Any] = []
         self._marks: list[Any] = []
-        self._numbers: list[int] = []
+        # For events of the forward pass: the event's position, and autograd's next node number then.
+        self._numbers: list[tuple[int, int]] = []
         self._node_hooks: list[Any] = []
         self._known: tuple[list[Any], Any] = ([], None)
         make_hook = self._numbering_hook if backward else self._hook
@@ -75,6 +89,7 @@ class ModuleTimer:
     def _hook(self, call: Callable[..., Any], places: list[Node]) -> Hook:
         event, keep, mark = self._events.append, self._marks.append, self._clock.mark
 
+        @calls_the_model
         def hook(*args: Any, **kwargs: Any) -> Any:
             event(places)
             keep(mark())
@@ -90,48 +105,46 @@ class ModuleTimer:
         timed = self._hook(call, places)
 
         def hook(*args: Any, **kwargs: Any) -> Any:
-            self._numbers.append(torch_private.next_sequence_number())
+            self._numbers.append((len(self._events), torch_private.next_sequence_number()))
             try:
                 return timed(*args, **kwargs)
             finally:
-                self._numbers.append(torch_private.next_sequence_number())
+                self._numbers.append((len(self._events) - 1, torch_private.next_sequence_number()))
 
         return hook
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
-        with hooked(self._hooks):
-            yield
+        with contextlib.ExitStack() as context:
+            if self._backward:
+                # Autograd's threads, one for each GPU, would race to append their marks.
+                context.enter_context(torch.autograd.set_multithreading_enabled(False))
+                context.enter_context(announcing_phases(self._on_phase))
+            with hooked(self._hooks):
+                yield
 
     def _note(self, event: object, *_: object) -> None:
         self._events.append(event)
         self._marks.append(self._clock.mark())
 
-    def _on_phase(self, phase: Phase, loss: Tensor) -> None:
+    def _on_phase(self, phase: Phase, roots: list[Tensor], optimizer: object) -> None:
         self._note(_PAUSE)
-        if phase is Phase.BACKWARD:
-            self._hook_graph(loss)
-        else:
-            self._unhook_graph()
+        self._unhook_graph()
+        if phase == BACKWARD:
+            self._hook_graph(roots)
+        self._numbers.append((len(self._events), torch_private.next_sequence_number()))
         self._note(phase)
 
-    def _hook_graph(self, loss: Tensor) -> None:
-        owners = NodeOwners()
-        for number, row in zip(self._numbers, self._owners()[1:-1], strict=True):
-            owners.from_number(number, row)
-        assert loss.grad_fn is not None
+    def _hook_graph(self, roots: list[Tensor]) -> None:
+        owners, places = NodeOwners(), self._owners()
+        for event, number in self._numbers:
+            owners.from_number(number, places[event] % self._rows)
         # Waiting for other ranks, which comes last, is the whole model's time and not the first layer's.
         at_end = functools.partial(torch_private.at_end_of_backward, functools.partial(self._note, 0))
-        self._node_hooks.append(loss.grad_fn.register_prehook(lambda _: at_end()))
-        pending: list[Any] = [loss.grad_fn]
-        reached = set(pending)
-        while pending:
-            node = pending.pop()
-            self._node_hooks.append(node.register_prehook(functools.partial(self._note, owners.row_of(node))))
-            for earlier, _ in node.next_functions:
-                if earlier is not None and earlier not in reached and not hasattr(earlier, "variable"):
-                    reached.add(earlier)
-                    pending.append(earlier)
+        self._node_hooks += [root.grad_fn.register_prehook(lambda _: at_end()) for root in roots[:1] if root.grad_fn]
+        for node in nodes_behind(roots):
+            if not hasattr(node, "variable"):
+                self._node_hooks.append(node.register_prehook(functools.partial(self._note, owners.row_of(node))))
 
     def _unhook_graph(self) -> None:
         while self._node_hooks:
@@ -147,9 +160,9 @@ class ModuleTimer:
                 stack.rows.append(stack.resolve(event))
             elif isinstance(event, int):
                 stack.rows[0] = event
-            elif isinstance(event, Phase):
+            elif event is not _PAUSE:
                 stack.rows[0] = 0
-                offset = {Phase.FORWARD: 0, Phase.BACKWARD: self._rows, Phase.OPTIMIZER: 2 * self._rows}[event]
+                offset = {FORWARD: 0, BACKWARD: self._rows, OPTIMIZER: 2 * self._rows}[event]
             owners.append(2 * self._rows + 1 if event is _PAUSE else offset + stack.rows[-1])
         return owners
 
@@ -158,9 +171,9 @@ class ModuleTimer:
         for log in (self._events, self._marks, self._numbers):
             log.clear()
         self._clock.start()
-        self._note(Phase.FORWARD)
+        self._note(FORWARD)
         try:
-            _result = workload.run(self._on_phase)  # Freeing it is not part of the run.
+            _result = workload.run()  # Freeing it is not part of the run.
             self._clock.wait()
             self._marks.append(self._clock.mark())
         finally:
@@ -200,6 +213,7 @@ def calibration_chain(modules: int, link: Callable[[], nn.Module] = _SmallLayer)
     return ModuleTree(chain), Workload(chain, functools.partial(chain, source), [])
 
 
+@unobserved()
 def measure_mark_cost(clock: Clock, hooks: int) -> float:
     """What a hook adds to each of the two stretches that it starts."""
     tree, workload = calibration_chain(hooks)

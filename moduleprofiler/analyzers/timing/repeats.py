@@ -12,6 +12,7 @@ from ...capture.restoring.guard import Guard
 from ...capture.tree import ModuleTree, Node
 from ...capture.workload import Workload
 from ...records.measures import Latency, percentile
+from ...records.totals import over_subtrees
 from .clocks import Clock, Floats
 from .module_timer import ModuleTimer, hookable_nodes, measure_mark_cost, time_bare
 
@@ -47,20 +48,11 @@ class Timings:
 
     def total_samples(self, tree: ModuleTree) -> Floats:
         """Each run's forward time of each row, with its descendants."""
-        totals = self.samples[:, : len(tree)].copy()
-        for node in reversed(tree.nodes):
-            if node.parent is not None:
-                totals[:, node.parent.index] += totals[:, node.index]
-        return totals
+        return np.array(over_subtrees(list(self.samples[:, : len(tree)].T), tree.parents, np.add)).T
 
     def measured_rows(self, tree: ModuleTree) -> list[bool]:
-        measured = [False] * len(tree)
-        for node in (tree.nodes[0], *self.timed):
-            measured[node.index] = True
-        for node in reversed(tree.nodes):
-            if node.parent is not None and measured[node.index]:
-                measured[node.parent.index] = True
-        return measured
+        timed = {0, *(node.index for node in self.timed)}
+        return over_subtrees([row in timed for row in range(len(tree))], tree.parents, max)
 
     def columns(self, tree: ModuleTree, *, backward: bool) -> dict[str, list[Any]]:
         rows, typical, measured = len(tree), self.typical(), self.measured_rows(tree)
@@ -98,7 +90,8 @@ class TimingPass:
     _agree: Callable[[float], float]
     _show: Callable[[float], None]
 
-    def _bare(self) -> float:
+    def bare(self) -> float:
+        """One run without hooks, in milliseconds. A first run needs `warm_up` or `bare_runs` before it."""
         elapsed = time_bare(self._workload, self._clock)
         self._guard.rewind()
         return elapsed
@@ -108,19 +101,19 @@ class TimingPass:
         self._guard.reset()
         while len(samples) < count:
             self._show(len(samples) / count)
-            samples.append(self._bare())
+            samples.append(self.bare())
         return samples
 
-    def _warm_up(self) -> None:
+    def warm_up(self) -> None:
         runs = self._schedule.warmup
         if runs != 0:
             first = self._agree(time_bare(self._workload, self._clock))
             self._guard.reset()
             for _ in range((runs or min(int(_WARMUP_MS / max(first, 1e-6)), _MOST_WARMUPS)) - 1):
-                self._bare()
+                self.bare()
 
     def run(self, tree: ModuleTree, calls: Sequence[int]) -> Timings:
-        self._warm_up()
+        self.warm_up()
         self._show(0)
         timed = hookable_nodes(tree, calls, self._workload)
         self._guard.reset()
@@ -131,7 +124,7 @@ class TimingPass:
         hooked: list[Floats] = []
         started, block = time.monotonic(), 1
         while block:
-            bare += [self._bare() for _ in range(block)]
+            bare += [self.bare() for _ in range(block)]
             with timer.installed():
                 for _ in range(block):
                     hooked.append(timer.run(self._workload, mark_cost))

@@ -1,47 +1,141 @@
 """Keeps the promise that the model is left as it was."""
 
 import contextlib
+import functools
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from ...errors import InputError
+from ...records.phases import BACKWARD, Phase
 from .. import torch_private
-from ..processes import is_running
-from ..tensors import bytes_of, tensors_in
+from ..autograd import nodes_behind
+from ..objects import tensors_in
+from ..tensors import bytes_of
 from ..tree import ModuleTree, Node
-from ..watching.tracker import ModuleListener
+from ..watching.listener import Listener
 from ..watching.watcher import OperatorWatcher
 from ..workload import Workload
+from . import interrupts
+from .global_state import GlobalState
 from .snapshot import Snapshot
-from .switches import GlobalState
+from .switches import room_for_hooks
+from .transaction import Undo, finish_all
 
 _SMALL_BYTES = 1 << 18
+# Random generators and torch's switches belong to the process, so its threads take turns.
+_ONE_AT_A_TIME = threading.RLock()
 
 
-class Guard(ModuleListener):
-    """The state that every run starts from."""
+class _SavesWrites(Listener):
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._states = snapshot.tensor_states
+
+    def before_write(self, tensor: Tensor) -> None:
+        if self._states.owns(tensor):
+            self._states.writes.save(tensor)
+
+
+class Guard(Listener):
+    """The state that every run starts from. Leaving it undoes all that has happened."""
 
     def __init__(self, workload: Workload, tree: ModuleTree) -> None:
-        self._workload = workload
-        self._sharded: list[Any] = list(filter(torch_private.is_fully_sharded, tree.modules)) if is_running() else []
-        self._reshard()
+        self._workload, self._tree = workload, tree
+        self._sharded: list[Any] = list(filter(torch_private.is_fully_sharded, tree.modules)) if tree.is_sharded else []
         self._possible_inputs = {id(value) for value in workload.possible_inputs}
+        self._before_mode: Snapshot | None = None
+        # Run from the last to the first.
+        self._undo: list[tuple[str, Undo]] = []
+        self._failures: dict[str, None] = {}
+        # Known once the guard has been left.
+        self.not_restored: list[str] = []
+
+    def begin(self) -> None:
+        workload, optimizer = self._workload, self._workload.optimizer
         self._globals = GlobalState()
-        optimizer = workload.optimizer
+        self._undo.append(("torch's switches and random generators", self._globals.restore))
+        self._set_mode()
+        torch.set_grad_enabled(workload.backward)
+        self._reshard()
         self.snapshot = Snapshot(
             [workload.model, *workload.inputs, optimizer and optimizer.param_groups], skipping=optimizer
         )
         # Apart, so that repeats keep the state that the first step made, and time a step like any later one.
         self._optimizer_state = Snapshot([optimizer and optimizer.__dict__])
-        self._clear_gradients()
+        self._undo += [
+            ("the model", self.snapshot.restore),
+            ("variables", workload.rebind),
+            ("the optimizer", self._optimizer_state.restore),
+            ("sharded weights", self._reshard),
+        ]
+        self._cut_off = [] if not workload.backward else [t for t in self.snapshot.tensors if not t.is_leaf]
+        self._swapped: list[tuple[Tensor, Tensor]] = []
+        self._undo.append(("an input's history", self._reconnect))
+        self._prepare_run()
+
+    def finish(self) -> None:
+        try:
+            finish_all(reversed(self._undo), self._failures)
+        finally:
+            snapshots = (getattr(self, name, None) for name in ("snapshot", "_optimizer_state", "_before_mode"))
+            changed = (what for snapshot in snapshots if snapshot for what in snapshot.not_restored())
+            self.not_restored = list(dict.fromkeys([*self._failures, *changed]))
+
+    def _set_mode(self) -> None:
+        modules, training = self._tree.modules, self._workload.train_mode
+        flags = [(module, module.training) for module in modules if hasattr(module, "training")]
+        if training is None or all(flag == training for _, flag in flags):
+            return
+        self._undo.append(("the mode", lambda: _set_flags(flags)))
+        if all(type(module).train is nn.Module.train for module in modules):
+            _set_flags([(module, training) for module, _ in flags])
+            return
+        # An override may do anything, such as merge an adapter into the weights.
+        before = self._before_mode = Snapshot([self._workload.model])
+        self._undo.append(("what train() changed", before.restore))
+        self._undo += [
+            ("a lazy module", functools.partial(before.accept, m)) for m in filter(torch_private.is_lazy, modules)
+        ]
+        watcher = OperatorWatcher([_SavesWrites(before)])
+        with contextlib.suppress(NotImplementedError), watcher.active():
+            self._workload.model.train(training)
 
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.snapshot.add(value for value in (*args, *kwargs.values()) if id(value) in self._possible_inputs)
+        if self._possible_inputs:
+            self.snapshot.add(value for value in (*args, *kwargs.values()) if id(value) in self._possible_inputs)
 
-    def before_write(self, tensor: torch.Tensor) -> bool:
-        return any(snapshot.tensor_states.before_write(tensor) for snapshot in (self.snapshot, self._optimizer_state))
+    def module_materialised(self, module: nn.Module) -> None:
+        self.snapshot.accept(module)
+
+    def outsider_called(self, module: nn.Module) -> None:
+        self._adopt([module])
+
+    def phase_started(self, phase: Phase, roots: list[Tensor], optimizer: torch.optim.Optimizer | None) -> None:
+        if phase == BACKWARD:  # A weight may get a gradient though no variable that we know leads to it.
+            leaves = (getattr(node, "variable", None) for node in nodes_behind(roots))
+            self._adopt([leaf for leaf in leaves if isinstance(leaf, nn.Parameter)])
+        elif optimizer is not None and optimizer is not self._workload.optimizer:
+            self.snapshot.add([optimizer])
+
+    def graph_replayed(self) -> None:
+        raise InputError(
+            "The call replays a captured CUDA graph, whose work cannot be counted and whose writes cannot be undone. "
+            "Profile the code that was captured, or watch the replay with profiler.record(model)."
+        )
+
+    def _adopt(self, values: list[Any]) -> None:
+        known = len(self.snapshot.tensors)
+        self.snapshot.add(values)
+        self._clear_gradients(self.snapshot.tensors[known:])
+
+    def before_write(self, tensor: Tensor) -> None:
+        """Any memory from before the run is saved, also where no walk has found its owner."""
+        is_state = self._workload.optimizer is not None and self._optimizer_state.tensor_states.owns(tensor)
+        is_state = is_state and not self.snapshot.tensor_states.owns(tensor)
+        (self._optimizer_state if is_state else self.snapshot).tensor_states.writes.save(tensor)
 
     def expect_unseen_writes(self) -> None:
         """Timed runs are not watched, and with other data they may write where the counting pass did not."""
@@ -53,60 +147,51 @@ class Guard(ModuleListener):
 
     def reset(self) -> None:
         """Return to the starting state, checking everything."""
-        self._restore_model()
-        self._clear_gradients()
+        self._undo_run(self.snapshot.restore)
+        self._globals.restore(accelerators=False)
+        self._prepare_run()
 
     def rewind(self) -> None:
         """Return to the starting state, given that `reset` has seen what such a run changes."""
+        self._undo_run(self.snapshot.rewind)
+        self._globals.rewind(accelerators=False)
+        self._prepare_run()
+
+    def _undo_run(self, restore: Undo) -> None:
+        self._reconnect()
         self._reshard()
         self._workload.rebind()
-        self.snapshot.rewind()
-        self._globals.rewind()
-        self._clear_gradients()
+        if self._workload.uses_closure:  # Its state decides how often it runs the model.
+            self._optimizer_state.restore()
+        restore()
 
-    def release(self) -> None:
-        self._optimizer_state.restore()
-        self._restore_model()
+    def _prepare_run(self) -> None:
+        # Autocast around the profiler would keep its cast weights, which a real call makes anew.
+        torch.clear_autocast_cache()
+        torch.set_grad_enabled(self._workload.backward)
+        self._clear_gradients(self.snapshot.tensors)
+        # The backward pass stops at an input that has a history, since going on would free the user's graph.
+        for tensor in self._cut_off:
+            self._swapped.append((tensor, tensor.detach().requires_grad_()))
+            torch_private.swap_contents(*self._swapped[-1])
 
-    def _restore_model(self) -> None:
-        self._reshard()
-        self._workload.rebind()
-        self.snapshot.restore()
-        self._globals.restore()
+    def _reconnect(self) -> None:
+        while self._swapped:
+            tensor, original = self._swapped[-1]
+            if not original.is_leaf:
+                torch_private.swap_contents(tensor, original)
+            self._swapped.pop()
 
     def _reshard(self) -> None:
         # FSDP swaps parameters as it runs, and must be the one to swap them back.
         for module in self._sharded:
             module.reshard()
 
-    def _clear_gradients(self) -> None:
+    def _clear_gradients(self, tensors: list[Tensor]) -> None:
         if self._workload.backward:
-            for tensor in self.snapshot.tensors:
+            for tensor in tensors:
                 if tensor.is_leaf and tensor.requires_grad:
                     tensor.grad = None
-
-
-@contextlib.contextmanager
-def _in_mode(model: nn.Module, tree: ModuleTree, training: bool | None) -> Iterator[None]:
-    flags = [(module, module.training) for module in tree.modules if hasattr(module, "training")]
-    if training is None or all(flag == training for _, flag in flags):
-        yield
-        return
-    with contextlib.ExitStack() as undo:
-        undo.callback(_set_flags, flags)
-        if any(type(module).train is not nn.Module.train for module in tree.modules):
-            # An override may do anything, such as merge an adapter into the weights.
-            before = Snapshot([model])
-            undo.callback(before.restore)
-            for module in filter(torch_private.is_lazy, tree.modules):
-                undo.callback(before.accept, module)
-            watcher = OperatorWatcher()
-            watcher.before_write = before.tensor_states.before_write
-            with contextlib.suppress(NotImplementedError), torch.compiler.set_stance("force_eager"), watcher:
-                model.train(training)
-        else:
-            _set_flags([(module, training) for module, _ in flags])
-        yield
 
 
 def _set_flags(flags: list[tuple[nn.Module, bool]]) -> None:
@@ -120,11 +205,11 @@ def _set_flags(flags: list[tuple[nn.Module, bool]]) -> None:
 @contextlib.contextmanager
 def guarded(workload: Workload, tree: ModuleTree) -> Iterator[Guard]:
     """Set the mode for a workload, and undo all that happens inside, however it ends."""
-    with contextlib.ExitStack() as undo:
-        undo.enter_context(_in_mode(workload.model, tree, workload.train_mode))
-        if workload.backward:
-            undo.enter_context(torch.inference_mode(False))
-        undo.enter_context(torch.set_grad_enabled(workload.backward))
+    outside_inference = torch.inference_mode(False) if workload.backward else contextlib.nullcontext()
+    with _ONE_AT_A_TIME, interrupts.held_back(), room_for_hooks, outside_inference:
         guard = Guard(workload, tree)
-        undo.callback(guard.release)
-        yield guard
+        try:
+            guard.begin()
+            yield guard
+        finally:
+            guard.finish()

@@ -2,38 +2,53 @@
 
 import functools
 import operator
-import random
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .. import torch_private
-from ..tensors import ATOMS, holds_user_data, slot_names, tensors_in
+from ..objects import (
+    ABSENT,
+    ATOMS,
+    OBJECT_HOPS,
+    Holder,
+    attributes_of,
+    container_base,
+    holder_of,
+    holds_state,
+    items_of,
+    slot_value,
+    slots_of,
+)
+from .opaque import fingerprint_for, undo_for
 from .tensor_state import TensorStates
+from .transaction import Undo, finish_all
 
-_CONTAINERS = (dict, list, set, deque)
 _SHARED_WITH_THREADS = (type(threading.Lock()), type(threading.RLock()), threading.Thread, threading.Condition)
-# A model that refers to its trainer should not drag a whole data set in.
-_OBJECT_HOPS = 4
 _LONGEST_WALK = 100_000
-_LARGEST_ARRAY = 1 << 24
-_BUILT_IN = frozenset({OrderedDict, *_CONTAINERS})
-_ABSENT = object()
+_BUILT_IN = frozenset({OrderedDict, dict, list, set, deque})
+
+
+def _contents(container: Any) -> list[Any]:
+    """Its items, or a dict's keys and then its values."""
+    if type(container) is dict:
+        return [*container, *container.values()]
+    base = container_base(type(container))
+    return [*base.__iter__(container), *(base.values(container) if issubclass(base, dict) else ())]
 
 
 def _refill(container: Any, saved: list[Any]) -> bool:
-    now = [*container, *container.values()] if isinstance(container, dict) else container
+    now = _contents(container)
     if len(now) == len(saved) and all(map(operator.is_, now, saved)):
         return False
     # The base classes' methods, since subclasses may forbid changes.
-    base: Any = next(kind for kind in (OrderedDict, *_CONTAINERS) if isinstance(container, kind))
+    base = container_base(type(container))
     base.clear(container)
-    if isinstance(container, dict):
+    if issubclass(base, dict):
         for key, value in zip(saved, saved[len(saved) // 2 :], strict=False):
             base.__setitem__(container, key, value)
     else:
@@ -41,13 +56,16 @@ def _refill(container: Any, saved: list[Any]) -> bool:
     return True
 
 
-def _reset_slot(owner: object, name: str, saved: object) -> None:
-    if getattr(owner, name, _ABSENT) is saved:
-        return
-    if saved is _ABSENT:
-        object.__delattr__(owner, name)
-    else:
-        object.__setattr__(owner, name, saved)
+def _reset_slot(owner: object, slot: Any, saved: object) -> None:
+    if slot_value(owner, slot) is not saved:
+        slot.__delete__(owner) if saved is ABSENT else slot.__set__(owner, saved)
+
+
+def _reset_class(kind: type, saved: dict[str, Any]) -> None:
+    for name in vars(kind).keys() - saved.keys():
+        delattr(kind, name)
+    for name in saved.keys() - vars(kind).keys():
+        setattr(kind, name, saved[name])
 
 
 class Snapshot:
@@ -55,11 +73,16 @@ class Snapshot:
 
     def __init__(self, roots: Iterable[object], *, skipping: object = None) -> None:
         self.tensor_states = TensorStates()
+        # What could not be put back.
+        self.failures: dict[str, None] = {}
         # Each container with its contents, by its id.
         self._containers: dict[int, tuple[Any, list[Any]]] = {}
         self._empty: list[Any] = []
         self._changed: dict[int, tuple[Any, list[Any]]] = {}
-        self._undo: list[Callable[[], object]] = []
+        # Each object with its class and its dict of attributes, either of which may be swapped.
+        self._owners: dict[int, tuple[Any, type, dict[str, Any]]] = {}
+        self._undo: list[tuple[str, Undo]] = []
+        self._fingerprints: list[tuple[str, Callable[[], object], object]] = []
         self._seen: dict[int, object] = {id(skipping): skipping}
         self.add(roots)
 
@@ -73,7 +96,7 @@ class Snapshot:
         while level:
             objects = self._walk(level)
             level, hops = [], hops + 1
-            for value in objects if hops <= _OBJECT_HOPS else ():
+            for value in objects if hops <= OBJECT_HOPS else ():
                 level += self._remember_object(value)
 
     def _walk(self, pending: list[Any]) -> list[Any]:
@@ -84,94 +107,100 @@ class Snapshot:
             values = [value for value in pending if type(value) not in ATOMS]
             pending = []
             for value in values:
-                if type(value) in _BUILT_IN and not value:
+                kind: Any = type(value)
+                if kind in _BUILT_IN and not value:
                     empty(value)
                     continue
-                if type(value) is tuple:
+                if kind is tuple:
                     pending += value
                     continue
                 if id(value) in seen:
                     continue
                 seen[id(value)] = value
-                if isinstance(value, _CONTAINERS):
-                    inner = [*value.values()] if isinstance(value, dict) else [*value]
-                    self._containers[id(value)] = (value, [*value, *inner] if isinstance(value, dict) else inner)
-                    pending += inner if len(inner) <= _LONGEST_WALK else ()
-                elif isinstance(value, nn.Module):
-                    pending.append(value.__dict__)
-                    if isinstance(value, torch.jit.ScriptModule):
-                        pending += self._remember_script(value)
-                elif isinstance(value, Tensor):
-                    if isinstance(value, torch_private.LAZY_TENSORS):
-                        del seen[id(value)]
-                    else:
-                        pending.append(self.tensor_states.add(value))
-                elif isinstance(value, tuple):
-                    pending += value
-                else:
+                holder = holder_of(kind)
+                if holder is Holder.CONTAINER:
+                    pending += self._remember_container(value)
+                elif holder is Holder.MODULE:
+                    pending += self._remember_module(value)
+                elif holder is not Holder.TENSOR:
                     objects.append(value)
+                elif issubclass(kind, torch_private.LAZY_TENSORS):
+                    del seen[id(value)]
+                else:
+                    pending += self.tensor_states.add(value)
         return objects
+
+    def _remember_container(self, container: Any) -> list[Any]:
+        inner = [*items_of(container)]
+        if not isinstance(container, tuple | frozenset):
+            self._containers[id(container)] = (container, _contents(container))
+        inner = inner if len(inner) <= _LONGEST_WALK else []
+        return inner if type(container) in _BUILT_IN else [*inner, attributes_of(container)]
+
+    def _remember_module(self, module: nn.Module) -> list[Any]:
+        kind, attributes = type(module), module.__dict__
+        self._owners[id(module)] = (module, kind, attributes)
+        if kind.__module__ == nn.utils.parametrize.__name__:  # It has a class of its own, with a property per tensor.
+            self._undo.append(("a parametrization", functools.partial(_reset_class, kind, dict(vars(kind)))))
+        if not issubclass(kind, torch.jit.ScriptModule):
+            return [attributes]
+        held = [item for item in torch_private.script_attributes(module) if item[0] != "training"]
+        for name, value in held:
+            if isinstance(value, Tensor | bool | int | float | str | list | dict):
+                self._undo.append((name, functools.partial(torch_private.script_handle(module).setattr, name, value)))
+        return [attributes, *(value for _, value in held), *(child for _, child in torch_private.children_of(module))]
 
     def _remember_object(self, value: Any) -> list[Any]:
         """Note how to restore one object, and return what it refers to."""
-        if (undo := _generator_undo(value) or _array_undo(value)) is not None:
-            self._undo.append(undo)
-        elif holds_user_data(kind := value.__class__):
-            attributes = getattr(value, "__dict__", {})
+        kind: Any = type(value)
+        if (undo := undo_for(value)) is not None:
+            self._undo.append((f"a {kind.__name__}", undo))
+        elif (fingerprint := fingerprint_for(value)) is not None:
+            self._fingerprints.append((*fingerprint, fingerprint[1]()))
+        elif holder_of(kind) is Holder.RECORD:
+            attributes = attributes_of(value)
             # Another thread may be changing an object that has a lock. One with tensors is the model's state anyway.
-            if not any(isinstance(item, _SHARED_WITH_THREADS) for item in attributes.values()) or tensors_in(value):
-                slots = {name: getattr(value, name, _ABSENT) for name in slot_names(kind)}
-                self._undo += [functools.partial(_reset_slot, value, *slot) for slot in slots.items()]
-                return [attributes, *slots.values()]
+            has_lock = any(issubclass(type(item), _SHARED_WITH_THREADS) for item in (attributes or {}).values())
+            if not has_lock or holds_state(value):
+                if attributes is not None:
+                    self._owners[id(value)] = (value, kind, attributes)
+                slots = [(slot, slot_value(value, slot)) for slot in slots_of(kind)]
+                self._undo += [(f"a {kind.__name__}", functools.partial(_reset_slot, value, *slot)) for slot in slots]
+                return [attributes, *(held for _, held in slots)]
         return []
-
-    def _remember_script(self, module: nn.Module) -> list[Any]:
-        attributes = [item for item in torch_private.script_attributes(module) if item[0] != "training"]
-        for name, value in attributes:
-            if isinstance(value, Tensor | bool | int | float | str | list | dict):
-                self._undo.append(functools.partial(torch_private.script_handle(module).setattr, name, value))
-        return [*(value for _, value in attributes), *(child for _, child in torch_private.children_of(module))]
 
     def accept(self, module: nn.Module) -> None:
         """Keep a module as it is now: a lazy one stays materialised."""
-        for container in (module.__dict__, *module.__dict__.values()):
-            if isinstance(container, _CONTAINERS):
-                self._seen.pop(id(container), None)
-                self._containers.pop(id(container), None)
-        self.add([module.__dict__])
+        for value in (module, module.__dict__, *module.__dict__.values()):
+            if value is module or type(value) in _BUILT_IN:
+                self._seen.pop(id(value), None)
+                self._containers.pop(id(value), None)
+        self.add([module])
 
     def restore(self) -> None:
         """Put everything back."""
-        self._containers |= {id(container): (container, []) for container in filter(None, self._empty)}
-        self._changed |= {key: state for key, state in self._containers.items() if _refill(*state)}
-        self._restore_the_rest(only_known_changes=False)
+        self._finish(self._restore_containers, everything=True)
 
     def rewind(self) -> None:
         """Put back what earlier runs were seen to change. It is quick enough to go between timed runs."""
-        for state in self._changed.values():
-            _refill(*state)
-        self._restore_the_rest(only_known_changes=True)
+        self._finish(lambda: [_refill(*state) for state in self._changed.values()], everything=False)
 
-    def _restore_the_rest(self, *, only_known_changes: bool) -> None:
-        for undo in self._undo:
-            undo()
-        self.tensor_states.restore(only_known_changes=only_known_changes)
+    def _finish(self, containers: Undo, *, everything: bool) -> None:
+        steps = [("classes", self._restore_owners), ("attributes", containers), *self._undo]
+        finish_all([*steps, *self.tensor_states.undo_steps(everything=everything)], self.failures)
 
+    def _restore_owners(self) -> None:
+        for owner, kind, attributes in self._owners.values():
+            if type(owner) is not kind:
+                object.__setattr__(owner, "__class__", kind)
+            if object.__getattribute__(owner, "__dict__") is not attributes:
+                object.__setattr__(owner, "__dict__", attributes)
 
-def _generator_undo(value: Any) -> Callable[[], object] | None:
-    if isinstance(value, torch.Generator):
-        return functools.partial(value.set_state, value.get_state())
-    if type(value) is random.Random:
-        return functools.partial(value.setstate, value.getstate())
-    if isinstance(value, np.random.Generator):
-        return functools.partial(setattr, value.bit_generator, "state", value.bit_generator.state)
-    if isinstance(value, np.random.RandomState):
-        return functools.partial(value.set_state, value.get_state())
-    return None
+    def _restore_containers(self) -> None:
+        for container in filter(None, self._empty):
+            self._containers.setdefault(id(container), (container, []))
+        self._changed |= {key: state for key, state in self._containers.items() if _refill(*state)}
 
-
-def _array_undo(value: Any) -> Callable[[], object] | None:
-    """Writes to a NumPy array cannot be seen coming, so a small one is copied."""
-    if isinstance(value, np.ndarray) and value.flags.writeable and value.nbytes <= _LARGEST_ARRAY:
-        return functools.partial(np.copyto, value, value.copy())
-    return None
+    def not_restored(self) -> list[str]:
+        changed = (what for what, read, before in self._fingerprints if read() != before)
+        return list(dict.fromkeys([*self.failures, *changed]))

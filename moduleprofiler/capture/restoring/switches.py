@@ -1,88 +1,83 @@
-"""Process-wide state that a run may change: random generators and torch's switches."""
+"""Process-wide settings that a pass needs. Threads share them: the first one in sets, and the last one out resets."""
 
 import contextlib
-import functools
 import gc
-import random
+import sys
+import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
-import numpy as np
 import torch
 
-_Switch = tuple[Callable[[], Any], Callable[[Any], Any]]
+_ABSENT = object()
 
 
-def _attribute(owner: object, name: str) -> _Switch:
-    return functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)
+class SharedSwitch:
+    """A context manager that any number of threads may be inside, entering and leaving in any order."""
+
+    def __init__(self, switch: Callable[[], contextlib.AbstractContextManager[object]]) -> None:
+        self._switch, self._lock = switch, threading.RLock()
+        self._users, self._undo = 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._undo.enter_context(self._switch())
+            self._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
 
 
-_SWITCHES: list[_Switch] = [
-    (torch.get_num_threads, torch.set_num_threads),
-    (torch.get_default_dtype, torch.set_default_dtype),
-    (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
-    (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
-    (torch.is_anomaly_enabled, torch.set_anomaly_enabled),
-    (torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled),
-    (torch.backends.cuda.flash_sdp_enabled, torch.backends.cuda.enable_flash_sdp),
-    (torch.backends.cuda.mem_efficient_sdp_enabled, torch.backends.cuda.enable_mem_efficient_sdp),
-    (torch.backends.cuda.math_sdp_enabled, torch.backends.cuda.enable_math_sdp),
-    _attribute(torch.backends.mkldnn, "enabled"),
-    *(_attribute(torch.backends.cudnn, name) for name in ("enabled", "benchmark", "deterministic", "allow_tf32")),
-]
-
-
-def _read(get: Callable[[], Any]) -> Any:
-    try:
-        return get()
-    except RuntimeError:  # The precision getters refuse to answer once the per-backend settings disagree.
-        return None
-
-
-class GlobalState:
-    def __init__(self) -> None:
-        self._switches = [_read(get) for get, _ in _SWITCHES]
-        generators: list[_Switch] = [
-            (torch.get_rng_state, torch.set_rng_state),
-            (random.getstate, random.setstate),
-            (np.random.get_state, np.random.set_state),
-        ]
-        # Asking an accelerator that is not in use would start it.
-        generators += [
-            (a.get_rng_state_all, a.set_rng_state_all) for a in (torch.cuda, torch.xpu) if a.is_initialized()
-        ]
-        if torch.backends.mps.is_available():
-            generators.append((torch.mps.get_rng_state, torch.mps.set_rng_state))
-        self._generators = [(put, get()) for get, put in generators]
-
-    def restore(self) -> None:
-        for (get, put), saved in zip(_SWITCHES, self._switches, strict=True):
-            if saved is not None and _read(get) != saved:
-                put(saved)
-        self.rewind()
-
-    def rewind(self) -> None:
-        for put, state in self._generators:
-            put(state)
+def shared(generator: Callable[[], Iterator[None]]) -> SharedSwitch:
+    return SharedSwitch(contextlib.contextmanager(generator))
 
 
 @contextlib.contextmanager
+def patched(owner: object, name: str, value: object) -> Iterator[None]:
+    """Replace an attribute of a class or a Python module for a while."""
+    before = vars(owner).get(name, _ABSENT)
+    try:
+        setattr(owner, name, value)
+        yield
+    finally:
+        if before is not _ABSENT:
+            setattr(owner, name, before)
+        elif name in vars(owner):
+            delattr(owner, name)
+
+
+@shared
 def rare_collections() -> Iterator[None]:
     """Our many short-lived objects would set off garbage collections, which can take longer than counting does."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000))
     try:
+        gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000))
         yield
     finally:
         gc.set_threshold(*thresholds)
 
 
-@contextlib.contextmanager
+@shared
+def room_for_hooks() -> Iterator[None]:
+    """Hooks add frames to every module call, which a deep model must not pay for."""
+    limit = sys.getrecursionlimit()
+    try:
+        sys.setrecursionlimit(2 * limit)
+        yield
+    finally:
+        if sys.getrecursionlimit() == 2 * limit:
+            sys.setrecursionlimit(limit)
+
+
+@shared
 def unfused_transformers() -> Iterator[None]:
     """Have transformer layers call their children, and compute padded positions as every other device does."""
     enabled = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
     try:
+        torch.backends.mha.set_fastpath_enabled(False)
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(enabled)

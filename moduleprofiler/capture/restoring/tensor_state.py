@@ -1,14 +1,15 @@
-"""What a run may change in the tensors that were there before it.
+"""What a run may change in the tensors that were there before it."""
 
-Weights are not copied. The counting pass reports each write before it happens, and only that region is saved.
-"""
+import functools
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...costs.call import is_sparse
 from .. import torch_private
 from ..tensors import is_ordinary, plain_parts
+from .transaction import Undo
+from .writes import Writes
 
 
 def _region(tensor: Tensor) -> tuple[object, ...]:
@@ -21,81 +22,87 @@ def _has_moved(tensor: Tensor, alias: Tensor) -> bool:
     return _region(tensor) != _region(alias)
 
 
-def _unexpanded(tensor: Tensor) -> Tensor:
-    """Each element of memory once, since an expanded view cannot be written to."""
-    sizes = [size if stride else min(size, 1) for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
-    return tensor.as_strided(sizes, tensor.stride()) if 0 in tensor.stride() else tensor
+class _State:
+    __slots__ = ("alias", "attributes", "gradient", "hooks", "is_leaf", "kind", "requires_grad", "tensor", "version")
 
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.kind, self.attributes = tensor, type(tensor), tensor.__dict__
+        self.is_leaf, self.requires_grad = tensor.is_leaf, tensor.requires_grad
+        self.gradient = tensor.grad if self.is_leaf or tensor.retains_grad else None
+        # Another view of its memory, for when `.data` is assigned.
+        self.alias = tensor.data if is_ordinary(tensor) else torch_private.plain_data(tensor)
+        self.hooks = torch_private.tensor_hooks(tensor)
+        self.version = torch_private.version_of(tensor)
 
-def _is_unchanged(view: Tensor, saved: Tensor) -> bool:
-    return view.is_cpu and not view.is_nested and torch.equal(view, saved)
+    def restore(self) -> bool:
+        """Whether anything had changed."""
+        tensor, changed = self.tensor, False
+        if type(tensor) is not self.kind or tensor.__dict__ is not self.attributes:
+            tensor.__class__, tensor.__dict__, changed = self.kind, self.attributes, True
+        if self.alias is not None and _has_moved(tensor, self.alias):
+            torch_private.set_data(tensor, self.alias)
+            changed = True
+        if (hooks := torch_private.tensor_hooks(tensor)) != self.hooks:
+            for now, before in zip(hooks, self.hooks, strict=True):
+                if now and before is None:
+                    now.clear()
+            changed = True
+        if self.is_leaf and not tensor.is_leaf and torch_private.view_base(tensor) is tensor:
+            tensor.detach_()
+            changed = True
+        if self.is_leaf and tensor.is_leaf:
+            if tensor.requires_grad != self.requires_grad or tensor.grad is not self.gradient:
+                tensor.requires_grad, tensor.grad, changed = self.requires_grad, self.gradient, True
+        elif tensor.retains_grad:
+            tensor.grad = self.gradient
+        return changed
 
 
 class TensorStates:
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
-        # Each tensor, another view of its memory, whether it is a leaf, whether it needs a gradient, and its gradient.
-        self._states: list[tuple[Tensor, Tensor | None, bool, bool, Tensor | None]] = []
-        self._changed: set[int] = set()
+        self.writes = Writes()
+        self._states: list[_State] = []
+        self._changed: dict[_State, None] = {}
         self._storages: set[torch.UntypedStorage] = set()
         self._indexed = 0
-        self._writes: dict[object, tuple[Tensor, Tensor]] = {}
 
-    def add(self, tensor: Tensor) -> Tensor | None:
-        """Remember a tensor, and return its gradient."""
-        is_leaf = tensor.is_leaf
-        gradient = tensor.grad if is_leaf else None
+    def add(self, tensor: Tensor) -> tuple[Any, ...]:
+        """Remember a tensor, and return what it refers to."""
+        state = _State(tensor)
         self.tensors.append(tensor)
-        self._states.append(
-            (tensor, tensor.data if is_ordinary(tensor) else None, is_leaf, tensor.requires_grad, gradient)
-        )
-        return gradient
+        self._states.append(state)
+        return state.gradient, state.attributes, state.hooks
 
-    def protects(self, part: Tensor) -> bool:
+    def owns(self, tensor: Tensor) -> bool:
+        """Whether its memory is that of a remembered tensor."""
         # Most runs write only to their own tensors, and never get here.
-        for tensor, alias, *_ in self._states[self._indexed :]:
-            self._storages.update(piece.untyped_storage() for piece in plain_parts(tensor if alias is None else alias))
+        for state in self._states[self._indexed :]:
+            parts = plain_parts(state.tensor if state.alias is None else state.alias)
+            self._storages.update(part.untyped_storage() for part in parts)
         self._indexed = len(self._states)
-        return part.untyped_storage() in self._storages
+        return any(part.untyped_storage() in self._storages for part in plain_parts(tensor))
 
-    def before_write(self, tensor: Tensor) -> bool:
-        """Save the elements that are about to be overwritten, and say whether the tensor is one of ours."""
-        if is_sparse(tensor):  # A write may replace its parts, so it is saved whole.
-            is_ours = any(tensor is known for known in self.tensors)
-            if is_ours and id(tensor) not in self._writes:
-                self._writes[id(tensor)] = (tensor, tensor.detach().clone())
-            return is_ours
-        ours = [part for part in plain_parts(tensor) if not part.is_meta and self.protects(part)]
-        for part in ours:
-            region = id(part) if part.is_nested else _region(part)
-            if region not in self._writes:
-                view = part.data if part.is_nested else _unexpanded(part.data)
-                # On the host, so that saving does not use up the accelerator's memory.
-                self._writes[region] = (view, view.to("cpu", copy=True))
-        return bool(ours)
+    def undo_steps(self, *, everything: bool) -> list[tuple[str, Undo]]:
+        remaining = list(self._states if everything else self._changed)
+        steps: list[tuple[str, Undo]] = [("a tensor", functools.partial(self._restore, remaining))]
+        return [*steps, *self.writes.undo_steps(), *[("versions of tensors", self._restore_versions)] * everything]
 
-    def restore(self, *, only_known_changes: bool) -> None:
-        for index in list(self._changed) if only_known_changes else range(len(self._states)):
-            tensor, alias, is_leaf, requires_grad, gradient = self._states[index]
-            if alias is not None and _has_moved(tensor, alias):
-                tensor.data = alias
-                self._changed.add(index)
-            if not is_leaf:
-                continue
-            if not tensor.is_leaf:
-                if torch_private.view_base(tensor) is not tensor:
-                    continue
-                tensor.detach_()
-                self._changed.add(index)
-            if tensor.requires_grad != requires_grad or tensor.grad is not gradient:
-                tensor.requires_grad, tensor.grad = requires_grad, gradient
-                self._changed.add(index)
-        if self._writes:
-            with torch.inference_mode():
-                for view, saved in reversed(self._writes.values()):
-                    if is_sparse(view):
-                        with torch.inference_mode(False), torch.no_grad():
-                            view.copy_(saved)
-                    # Memory that was saved just in case may be read-only, and FSDP may have freed its own.
-                    elif view.untyped_storage().nbytes() and not _is_unchanged(view, saved):
-                        view.copy_(saved)
+    def _restore(self, remaining: list[_State]) -> None:
+        failure = None
+        with torch_private.without_subclass_functions():
+            while remaining:
+                try:
+                    if remaining[-1].restore():
+                        self._changed[remaining[-1]] = None
+                except Exception as error:
+                    failure = error
+                remaining.pop()
+        if failure is not None:
+            raise failure
+
+    def _restore_versions(self) -> None:
+        """A graph that was alive before the run refuses a tensor whose version has moved on."""
+        for state in self._states:
+            if state.version is not None and torch_private.version_of(state.tensor) != state.version:
+                torch_private.set_version(state.tensor, state.version)

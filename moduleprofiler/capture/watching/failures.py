@@ -3,7 +3,8 @@
 import sys
 
 from ...records.shapes import format_shapes
-from ..tensors import shape_of, tensors_in
+from ..objects import tensors_in
+from ..tensors import shape_of
 from .tracker import ModuleTracker
 
 

@@ -22,6 +22,8 @@ _CONTROL_FLOW = frozenset(
 
 
 _COMMUNICATING = ("c10d::", "_c10d_functional::", "c10d_functional::", "_c10d_functional_autograd::", "_dtensor::")
+# Data comes in from outside torch through the first, and complex numbers are taken apart by the second.
+_TELLING_VIEWS = ("aten::lift_fresh", "aten::view_as_real")
 _NO_PAYLOAD = ("wait_tensor", "barrier", "_wrap_tensor", "check_for_nan", "mesh_get")
 
 
@@ -31,6 +33,7 @@ def is_collective(name: str) -> bool:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Operator:
+    overload: Any
     run: Any
     name: str
     positions: dict[str, int]
@@ -41,12 +44,15 @@ class Operator:
     is_view: bool = False
     # Views, allocations and queries, which have no line in the table of operators.
     is_bookkeeping: bool = False
-    # Its results never share memory with its arguments.
-    is_fresh: bool = False
+    # A view of which no listener needs to hear.
+    is_silent_view: bool = False
     is_collective: bool = False
     is_composite: bool = False
+    # The kinds of device on which a composite operator has a kernel of its own.
+    own_kernels: frozenset[str] = frozenset()
     is_control_flow: bool = False
     is_random: bool = False
+    is_pointwise: bool = False
     # The shape of its result, or the result itself as a Python value, depends on its input's values.
     needs_values: bool = False
 
@@ -64,7 +70,9 @@ def describe(func: Any) -> Operator:
     name = torch_private.operator_name(func)
     if torch_private.is_higher_order(func):
         formula = find_formula(name, is_view=False, is_pointwise=False)
-        return Operator(func, name, {"query": 0, "key": 1, "value": 2}, formula, is_control_flow=name in _CONTROL_FLOW)
+        return Operator(
+            func, func, name, {"query": 0, "key": 1, "value": 2}, formula, is_control_flow=name in _CONTROL_FLOW
+        )
     schema = torch_private.schema_of(func)
     arguments = schema.arguments
     tags = set(func.tags)
@@ -76,10 +84,9 @@ def describe(func: Any) -> Operator:
     elif name.startswith("c10d::") and name.endswith("_"):
         written.append(arguments[0].name)
     is_bookkeeping = is_view or base_name(name) in MOVES_NOTHING or name.startswith(("prim::", "profiler::"))
-    may_wrap = not name.startswith("aten::") or any(
-        word in name for word in ("sparse", "nested", "coalesce", "lift", "lazy")
-    )
+    is_composite = torch_private.is_composite(func)
     return Operator(
+        func,
         torch_private.kernel_of(func),
         name,
         {argument.name: position for position, argument in enumerate(arguments)},
@@ -87,9 +94,11 @@ def describe(func: Any) -> Operator:
         written=() if is_view else tuple(dict.fromkeys(written)),
         is_view=is_view,
         is_bookkeeping=is_bookkeeping,
-        is_fresh=not (is_bookkeeping or may_wrap or any(result.alias_info for result in schema.returns)),
+        is_silent_view=is_view and not is_composite and name not in _TELLING_VIEWS,
         is_collective=is_collective(name),
-        is_composite=torch_private.is_composite(func),
+        is_composite=is_composite,
+        own_kernels=torch_private.devices_with_kernel(func) if is_composite else frozenset(),
+        is_pointwise=torch.Tag.pointwise in tags,
         is_random=torch.Tag.nondeterministic_seeded in tags,
         needs_values=bool(tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}),
     )

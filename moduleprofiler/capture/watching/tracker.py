@@ -2,47 +2,38 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import fx, nn
 
 from .. import torch_private
+from ..execution import Arguments as Arguments
+from ..execution import Execution
+from ..restoring.interrupts import calls_the_model
 from ..tree import ModuleTree, Node
+from .escapes import looking_out
 from .graphs import graph_forward
 from .hooks import Hook, hooked, overriding, places_by_module, unhooked
+from .listener import FAILED, Listener, handlers
 from .scripts import script_forward
 from .stack import CallStack
 from .watcher import Aside
-
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-
-
-class ModuleListener:
-    """An analyzer that wants to know when modules start and end."""
-
-    def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """Called with the module's row already on the stack."""
-
-    def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
-        """Called with the row still on the stack. The output is `FAILED` if the module raised."""
-
-
-FAILED = object()
 
 
 class ModuleTracker:
     """Keeps the call stack, also inside scripted and exported graphs, which do not call their modules."""
 
-    def __init__(self, tree: ModuleTree, aside: Aside) -> None:
-        self.tree = tree
-        self.stack = CallStack()
-        self.listeners: list[ModuleListener] = []
+    def __init__(
+        self, tree: ModuleTree, stack: CallStack, listeners: Sequence[Listener], execution: Execution, aside: Aside
+    ) -> None:
+        self.tree, self.stack = tree, stack
+        self._listeners, self._execution, self._pauses = listeners, execution, execution.pauses
+        self._entered, self._exited = handlers(listeners, "module_entered"), handlers(listeners, "module_exited")
         # Runs around the listeners, so that their own tensor operations are not taken for the model's.
         self.aside = aside
-        self.prepare_outermost: Callable[[Arguments], Arguments] | None = None
-        self.after_materialising: list[Callable[[nn.Module], None]] = []
+        self._known = {id(module): module for node in tree.nodes for module in (node.module, node.outer)}
         self.failure: tuple[BaseException, Node, Arguments] | None = None
         self.calls_on_other_threads: dict[int, int] = {}
         self.opaque: list[Node] = []
@@ -59,33 +50,59 @@ class ModuleTracker:
             overriding("forward", self._graph_forwards(unusual)),
             # Replicas would run on other threads, out of the dispatch mode's sight.
             overriding("device_ids", [(m, m.device_ids[:1]) for m, _ in unusual if isinstance(m, nn.DataParallel)]),
+            looking_out(self),
         ):
             yield
 
+    def tell(self, event: str, *details: object) -> None:
+        with self.aside:
+            for handler in handlers(self._listeners, event):
+                handler(*details)
+
+    def unhooked_module_called(self, module: nn.Module) -> None:
+        if id(module) not in self._known and not self.aside.level:
+            self._known[id(module)] = module
+            self.tell("outsider_called", module)
+
+    def left_for_numpy(self, tensor: torch.Tensor) -> None:
+        if not self.aside.level:
+            self.tell("left_for_numpy", tensor)
+
+    def graph_replayed(self) -> None:
+        self.tell("graph_replayed")
+
     def enter(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._pauses is not None:
+            self._pauses.pause()
         self.stack.rows.append(node.index)
         self._open.append((node, (args, kwargs)))
         self.aside.level += 1  # As `with self.aside` would, at a fraction of its cost.
         try:
-            for listener in self.listeners:
-                listener.module_entered(node, args, kwargs)
+            for handler in self._entered:
+                handler(node, args, kwargs)
         except BaseException:  # Some listeners have not been told, so none may hear of an exit.
             self._open.pop()
             self.stack.rows.pop()
             raise
         finally:
             self.aside.level -= 1
+        if self._pauses is not None:
+            self._pauses.resume()
 
     def exit(self, output: object) -> None:
+        if self._pauses is not None:
+            self._pauses.pause()
         node, (args, kwargs) = self._open[-1]
         self.aside.level += 1
         try:
-            for listener in self.listeners:
-                listener.module_exited(node, args, kwargs, output)
+            for handler in self._exited:
+                handler(node, args, kwargs, output)
         finally:
             self.aside.level -= 1
             self._open.pop()
             self.stack.rows.pop()
+        if self._pauses is not None:
+            self._pauses.resume()
 
     @property
     def current(self) -> Node:
@@ -94,15 +111,16 @@ class ModuleTracker:
     def _hook(self, module: nn.Module, places: list[Node]) -> Hook:
         call, was_lazy = torch_private.plain_call(module), torch_private.is_lazy(module)
 
+        @calls_the_model
         def hook(*args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != self._thread and torch_private.current_autograd_node() is None:
                 row = places[0].index
                 self.calls_on_other_threads[row] = self.calls_on_other_threads.get(row, 0) + 1
                 return call(*args, **kwargs)
             level = len(self._open)
-            if not level and self.prepare_outermost is not None:
+            if not level:
                 with self.aside:
-                    args, kwargs = self.prepare_outermost((args, kwargs))
+                    args, kwargs = self._execution.prepare_inputs((args, kwargs))
             try:
                 self.enter(places[0] if len(places) == 1 else self.tree.nodes[self.stack.resolve(places)], args, kwargs)
                 if was_lazy and torch_private.is_lazy(module):
@@ -123,8 +141,7 @@ class ModuleTracker:
         # Initialising weights is not part of a forward pass.
         with self.aside, unhooked(module):
             torch_private.materialise(module, args, kwargs)
-            for callback in self.after_materialising:
-                callback(module)
+            self.tell("module_materialised", module)
 
     def _graph_forwards(self, places: list[tuple[nn.Module, list[Node]]]) -> Iterator[tuple[object, object]]:
         for module, (node, *_) in places:

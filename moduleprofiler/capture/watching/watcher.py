@@ -1,18 +1,21 @@
-"""The dispatch mode: runs each operator, and tells the analyzers what it did."""
+"""The dispatch mode: runs each operator, and tells the listeners what it did."""
 
-from collections.abc import Callable, Collection
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ...costs.call import Call
 from .. import torch_private
-from ..tensors import operands_in
+from ..execution import Execution
+from ..restoring import interrupts
+from ..tensors import operands_in, storages_of
+from .control_flow import eager_code
+from .listener import Listener, handlers
 from .operators import Operator, describe
 from .scripts import MARKER
-
-OperatorListener = Callable[[Operator, Call], None]
-Executor = Callable[[Operator, Call], Any]
 
 
 def run_for_real(operator: Operator, call: Call) -> Any:
@@ -41,56 +44,95 @@ class Aside:
 class OperatorWatcher(torch_private.DispatchMode):
     """Reduces every call to operators that have a formula, where they have parts at all."""
 
-    # Views cost nothing and are a third of all operators, so by default they just run.
-    reports_views = False
-
-    def __init__(self, kept_whole: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        listeners: Sequence[Listener],
+        execution: Execution | None = None,
+        *,
+        aside: Aside | None = None,
+        kept_whole: Collection[str] = (),
+        is_new: Callable[[Tensor], bool] = lambda tensor: False,
+    ) -> None:
+        """`is_new` says whether a tensor's memory was made during the run."""
         super().__init__()  # type: ignore[no-untyped-call]
-        self.listeners: list[OperatorListener] = []
-        self.execute: Executor = run_for_real
-        self.before_write: Callable[[Tensor], object] | None = None
-        self.aside = Aside()
-        # Composite operators to take apart in another way than torch would.
-        self.decompositions: dict[str, Callable[..., Any]] = {}
-        self._kept_whole = kept_whole
+        self._execution = execution or Execution()
+        self._aside, self._kept_whole, self._is_new = aside or Aside(), kept_whole, is_new
+        self._before_write, self._operator_ran = (
+            handlers(listeners, "before_write"),
+            handlers(listeners, "operator_ran"),
+        )
+        self._pauses = self._execution.pauses
         self._saw_wrapper = False
         self._fake_mode = torch_private.active_fake_mode()
+        self.view_calls = 0
         self.accept_higher_order_operators()
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Compiled and scripted code runs unfused inside, so that its operators show."""
+        with eager_code, torch.jit.optimized_execution(False), self:  # type: ignore[attr-defined]
+            yield
 
     def handle(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # DTensor works out its shardings by running operators on fake tensors.
-        if self.aside.level or (self._saw_wrapper and torch_private.active_fake_mode() is not self._fake_mode):
+        if self._aside.level or (self._saw_wrapper and torch_private.active_fake_mode() is not self._fake_mode):
             return func(*args, **kwargs)
+        if interrupts.waiting:
+            interrupts.deliver()
         for kind in types:
             if hasattr(kind, "__tensor_flatten__"):
                 self._saw_wrapper = True
                 return NotImplemented  # The wrapper turns this into operators on its parts, which come back here.
         operator = describe(func)
-        if operator.name not in self._kept_whole:
-            if operator.is_view and not operator.is_composite and not self.reports_views:
+        if self._pauses is None:
+            # Views cost nothing and are a third of all operators, so they just run.
+            if operator.is_silent_view and operator.name not in self._kept_whole:
+                self.view_calls += 1
                 return operator.run(*args, **kwargs)
+            return self._observe(func, operator, args, kwargs)
+        self._pauses.pause()
+        try:
+            self.view_calls += operator.is_silent_view
+            return self._observe(func, operator, args, kwargs)
+        finally:
+            self._pauses.resume(by_operator=True)
+
+    def _observe(self, func: Any, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if operator.name not in self._kept_whole:
             if operator.is_control_flow:
                 return func(*(self._watched(arg) if callable(arg) else arg for arg in args), **kwargs)
             if operator.name == MARKER:
                 return func(*args, **kwargs)
-            if operator.is_composite and not _has_own_kernel(args):
+            if operator.is_composite and not self._has_own_kernel(operator, args):
                 with self:
-                    if operator.name in self.decompositions:
-                        return self.decompositions[operator.name](*args, **kwargs)
+                    if operator.name in self._execution.decompositions:
+                        return self._execution.decompositions[operator.name](*args, **kwargs)
                     return torch_private.decompose(func, args, kwargs)
         inputs = operands_in(args)
         if kwargs:
             inputs += operands_in(value for name, value in kwargs.items() if name not in operator.written)
-        call = Call(operator.name, operator.positions, args, kwargs, inputs, [])
-        if operator.written and self.before_write is not None:
+        call = Call(operator.name, operator.positions, args, kwargs, inputs, [], input_storages=storages_of(inputs))
+        if operator.written and self._before_write:
             for tensor in written_by(operator, call):
-                self.before_write(tensor)
-        result = self.execute(operator, call)
+                if not self._is_new(tensor):
+                    for handler in self._before_write:
+                        handler(tensor)
+        result = self._execution.run(operator, call)
         call.outputs = [result] if type(result) is Tensor else operands_in((result,))
-        call.result = result
-        for listener in self.listeners:
-            listener(operator, call)
+        call.result, call.output_storages = result, storages_of(call.outputs)
+        if not operator.is_silent_view or operator.name in self._kept_whole:
+            for handler in self._operator_ran:
+                handler(operator, call)
         return result
+
+    def _has_own_kernel(self, operator: Operator, args: tuple[Any, ...]) -> bool:
+        if not args or not isinstance(first := args[0], Tensor):
+            return False
+        if first.is_nested:  # They run `linear` and `matmul` whole: the decompositions need regular shapes.
+            return True
+        if not operator.own_kernels or operator.formula is None:
+            return False
+        return (self._execution.imitated_device if first.is_meta else first.device.type) in operator.own_kernels
 
     def _watched(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def watched(*args: Any, **kwargs: Any) -> Any:
@@ -98,8 +140,3 @@ class OperatorWatcher(torch_private.DispatchMode):
                 return function(*args, **kwargs)
 
         return watched
-
-
-def _has_own_kernel(args: tuple[Any, ...]) -> bool:
-    """Nested tensors run `linear` and `matmul` whole: the decompositions need regular shapes."""
-    return bool(args) and isinstance(args[0], Tensor) and args[0].is_nested

@@ -10,7 +10,7 @@ import torch
 from torch import nn, randn
 
 from moduleprofiler import ModuleProfiler, OptionError, ProfilerError
-from moduleprofiler.analyzers.memory import AllocatorPeak
+from moduleprofiler.analyzers.memory.allocator import AllocatorPeak
 from moduleprofiler.analyzers.timing.clocks import HostClock
 from moduleprofiler.records.measures import Latency
 from moduleprofiler.runs import progress

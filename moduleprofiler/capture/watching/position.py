@@ -1,17 +1,16 @@
-"""Attributes the backward pass: each autograd node belongs to the module whose forward made it."""
+"""In which phase, and for which row, an operator runs."""
 
 import bisect
+from collections.abc import Collection
 from typing import Any
 
 import torch
 
-from ..capture import torch_private
-from ..capture.tree import ModuleTree, Node
-from ..capture.watching.stack import CallStack
-from ..capture.watching.tracker import ModuleListener
-from ..capture.workload import Phase
-
-FORWARD, BACKWARD, RECOMPUTE, OPTIMIZER = "forward", "backward", "recompute", "optimizer"
+from ...records.phases import BACKWARD, FORWARD, RECOMPUTE, Phase
+from .. import torch_private
+from ..tree import ModuleTree, Node
+from .listener import Listener
+from .stack import CallStack
 
 
 def hooks_origin() -> str:
@@ -38,13 +37,24 @@ class NodeOwners:
         return self._rows[bisect.bisect_right(self._starts, torch_private.sequence_number_of(node)) - 1]
 
 
-class BackwardTrace(ModuleListener):
-    """Says in which phase, and for which row, an operator runs."""
+class Position(Listener):
+    """Where a run without a backward pass is."""
 
-    def __init__(self, tree: ModuleTree, stack: CallStack, *, phase: Phase | None) -> None:
-        # None when watching the user's own code, which does not announce its phases.
-        self.phase = phase
-        self._stack = stack
+    def __init__(self, chosen: Collection[int] | None = None) -> None:
+        self.stack = CallStack()
+        # If given, work outside these rows is ignored.
+        self.chosen = chosen
+
+    def locate(self) -> tuple[Phase, int] | None:
+        return FORWARD, self.stack.rows[-1]
+
+
+class StepPosition(Position):
+    """Follows a training step too: each autograd node belongs to the module whose forward made it."""
+
+    def __init__(self, tree: ModuleTree, chosen: Collection[int] | None = None) -> None:
+        super().__init__(chosen)
+        self._announced: Phase = FORWARD
         self._owners = NodeOwners()
         # The module that called `checkpoint` for a node, which owns the recomputed work outside any child.
         self._callers = NodeOwners()
@@ -61,14 +71,14 @@ class BackwardTrace(ModuleListener):
         self._recomputing += torch_private.current_autograd_node() is not None
         hooks = torch_private.saved_tensor_hooks()
         outer_hooks, caller = self._frames[-1] if self._frames else (hooks, None)
-        self._frames.append((hooks, caller if hooks is outer_hooks else self._stack.rows[-2]))
+        self._frames.append((hooks, caller if hooks is outer_hooks else self.stack.rows[-2]))
         self._hand_over(node.index)
 
     def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
         running = torch_private.current_autograd_node()
         self._recomputing -= running is not None
         self._frames.pop()
-        self._hand_over(self._stack.rows[-2] if running is None or self._frames else self._callers.row_of(running))
+        self._hand_over(self.stack.rows[-2] if running is None or self._frames else self._callers.row_of(running))
 
     def _hand_over(self, row: int) -> None:
         number = torch_private.next_sequence_number()
@@ -76,12 +86,19 @@ class BackwardTrace(ModuleListener):
         self._owners.from_number(number, row)
         self._callers.from_number(number, row if caller is None else caller)
 
-    def locate(self) -> tuple[str, int]:
-        node, row = torch_private.current_autograd_node(), self._stack.rows[-1]
-        if self.phase is Phase.OPTIMIZER:
-            return OPTIMIZER, 0
+    def phase_started(self, phase: Phase, roots: list[torch.Tensor], optimizer: object) -> None:
+        self._announced = phase
+        if phase == FORWARD and not self._frames:
+            self._hand_over(0)
+
+    def locate(self) -> tuple[Phase, int] | None:
+        place = self._place()
+        return place if self.chosen is None or place[1] in self.chosen else None
+
+    def _place(self) -> tuple[Phase, int]:
+        node, row = torch_private.current_autograd_node(), self.stack.rows[-1]
         if node is None:
-            return (BACKWARD if self.phase is Phase.BACKWARD else FORWARD), row
+            return (FORWARD if self._frames else self._announced), row
         if self._frames and not self._recomputing:
             return FORWARD, row  # A module takes a gradient as part of its forward pass.
         if self._recomputing:

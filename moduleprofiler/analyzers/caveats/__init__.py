@@ -1,0 +1,1 @@
+"""Analyzers that say when a number is not what it seems."""

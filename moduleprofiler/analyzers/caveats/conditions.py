@@ -1,0 +1,38 @@
+"""Notices autocast, wherever in the call it is switched on."""
+
+from typing import Any
+
+import torch
+
+from ...capture import torch_private
+from ...capture.tree import ModuleTree, Node
+from ...capture.watching.listener import Listener
+from ...capture.watching.operators import Operator
+from ...costs.call import Call
+
+_DEVICE_TYPES = ("cpu", "cuda", "xpu", "mps")
+
+
+def _is_inside_autocast() -> bool:
+    """An operator runs with autocast off, but the depth of the `with` blocks around it shows."""
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting() > 0
+
+
+class AutocastWatch(Listener):
+    def __init__(self, tree: ModuleTree) -> None:
+        self._tree = tree
+        self.dtype: torch.dtype | None = None
+
+    def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self.dtype is None and torch_private.any_autocast_enabled():
+            tensor = next(self._tree.modules[0].parameters(), None)
+            kinds = _DEVICE_TYPES if tensor is None or tensor.is_meta else (tensor.device.type,)
+            enabled = (kind for kind in kinds if kind in _DEVICE_TYPES and torch.is_autocast_enabled(kind))
+            self.dtype = next(map(torch.get_autocast_dtype, enabled), None)
+
+    def operator_ran(self, operator: Operator, call: Call) -> None:
+        if operator.name == "aten::_to_copy" and self.dtype is None and call.first.dtype is torch.float32:
+            kind, dtype = call.out.device.type, call.out.dtype
+            if kind in _DEVICE_TYPES and dtype is torch.get_autocast_dtype(kind) and _is_inside_autocast():
+                self.dtype = dtype

@@ -1,0 +1,152 @@
+"""When each storage is made and freed. Time is counted in operators."""
+
+import weakref
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from ...capture import torch_private
+from ...capture.tensors import Shares, is_ordinary, plain_parts, storages_of
+from ...capture.tree import ModuleTree, Node
+from ...capture.watching.operators import Operator
+from ...capture.watching.position import Position
+from ...costs.call import Call
+from ...records.phases import FORWARD, Phase
+from ...records.totals import over_subtrees
+from ..analyzer import Analyzer, Measured
+
+Use = Literal["weight", "gradient", "optimizer"]
+
+
+class Lifetime(weakref.ref):  # type: ignore[type-arg]
+    """A storage of one size. It is held from step `born` up to, and without, step `died`."""
+
+    __slots__ = ("address", "born", "died", "row", "size", "use")
+    address: int
+    size: int
+    row: int
+    born: int
+    died: int | None
+    use: Use | None
+
+
+class MemoryAnalyzer(Analyzer):
+    def __init__(self, tree: ModuleTree, position: Position, shares: Shares) -> None:
+        super().__init__(tree, position)
+        self.shares = shares
+        self.lifetimes: list[Lifetime] = []
+        # After each operator: the bytes held, and where it ran.
+        self.steps: list[tuple[int, tuple[Phase, int]]] = []
+        self._held = 0
+        self._live: dict[int, Lifetime] = {}
+        # A callback in Python could be interrupted, and the interrupt lost. A list's `append` cannot.
+        self._freed: list[Lifetime] = []
+        # The peak of the whole run, then of each open module call.
+        self._open_peaks = [0]
+        self._peaks: list[int | None] = [None] * len(tree)
+        self._allocated = [0] * len(tree)
+        # FSDP resizes the storages of gathered weights without an operator.
+        self._gathered: dict[int, torch.UntypedStorage] | None = {} if tree.is_sharded else None
+
+    @property
+    def held(self) -> int:
+        while self._freed:
+            lifetime = self._freed.pop()
+            if self._live.get(lifetime.address) is lifetime:
+                self._end(lifetime)
+        return self._held
+
+    def _end(self, lifetime: Lifetime) -> None:
+        del self._live[lifetime.address]
+        lifetime.died = len(self.steps)
+        self._held -= lifetime.size
+
+    def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._open_peaks.append(self.held)
+
+    def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
+        peak = self._open_peaks.pop()
+        self._peaks[node.index] = max(peak, self._peaks[node.index] or 0)
+        self._open_peaks[-1] = max(peak, self._open_peaks[-1])
+
+    def operator_ran(self, operator: Operator, call: Call) -> None:
+        if operator.is_view or (place := self._position.locate()) is None:
+            return
+        before, row = self.held, place[1]
+        for tensor, address in zip(call.outputs, call.output_storages, strict=True):
+            if not is_ordinary(tensor):
+                self._track_parts(tensor, call, row)
+            # A result may be an argument's memory, whatever the schema says: cuDNN's RNN returns the weights.
+            elif address in self._live or not (address in call.input_storages or _is_out_argument(address, call)):
+                self._track(address, tensor.untyped_storage(), row)
+        if self._held > before:
+            self._allocated[row] += self._held - before
+        if self._gathered is not None:
+            self._follow_gathered(self._gathered, row)
+        self._open_peaks[-1] = max(self._held, self._open_peaks[-1])
+        self.steps.append((self._held, place))
+
+    def _track_parts(self, tensor: Tensor, call: Call, row: int) -> None:
+        older = storages_of([part for operand in call.operands() for part in plain_parts(operand)])
+        parts = plain_parts(tensor)
+        for part, address in zip(parts, storages_of(parts), strict=True):
+            if address in self._live or address not in older:
+                self._track(address, part.untyped_storage(), row)
+
+    def _track(self, address: int, storage: torch.UntypedStorage, row: int) -> Lifetime:
+        size, earlier = storage.nbytes(), self._live.get(address)
+        if self.shares:
+            size = int(size * self.shares.get(address, 1))
+        if earlier is not None:
+            if earlier.size == size:
+                return earlier
+            self._end(earlier)
+        lifetime = self._live[address] = Lifetime(storage, self._freed.append)
+        lifetime.address, lifetime.size, lifetime.row = address, size, row
+        lifetime.born, lifetime.died, lifetime.use = len(self.steps), None, None if earlier is None else earlier.use
+        self.lifetimes.append(lifetime)
+        self._held += size
+        return lifetime
+
+    def _follow_gathered(self, gathered: dict[int, torch.UntypedStorage], row: int) -> None:
+        for node in (self._tree.nodes[row], *self._tree.nodes[row].ancestors()):
+            if torch_private.is_fully_sharded(node.module) and node.module is not None:
+                whole = [parameter for parameter in node.module.parameters() if is_ordinary(parameter)]
+                gathered.update(zip(storages_of([*whole]), (p.untyped_storage() for p in whole), strict=True))
+                break
+        for address, storage in gathered.items():
+            self._track(address, storage, row).use = "weight"
+
+    def is_new(self, tensor: Tensor) -> bool:
+        """Whether a tensor's memory was made during the run."""
+        return is_ordinary(tensor) and torch_private.storage_address(tensor) in self._live
+
+    def lifetime_at(self, address: int) -> Lifetime | None:
+        _ = self.held
+        return self._live.get(address)
+
+    def mark(self, tensors: Iterable[Tensor], use: Use) -> list[Tensor]:
+        """Say what these tensors are for, and return their parts that are older than the run."""
+        older = []
+        for part in (part for tensor in tensors for part in plain_parts(tensor)):
+            if (lifetime := self.lifetime_at(storages_of([part])[0])) is not None:
+                lifetime.use = use
+            else:
+                older.append(part)
+        return older
+
+    def phase_at(self, step: int) -> Phase:
+        return self.steps[step][1][0] if self.steps else FORWARD
+
+    def peaks(self, whole: int) -> list[int | None]:
+        return over_subtrees([whole, *self._peaks[1:]], self._tree.parents, max)
+
+    def result(self) -> Measured:
+        _ = self.held
+        return Measured({"allocated_bytes": self._allocated})
+
+
+def _is_out_argument(address: int, call: Call) -> bool:
+    return bool(call.kwargs) and address in storages_of(call.operands())

@@ -1,0 +1,172 @@
+"""The peak of the whole run: what was there before it, less what it lets go, and what it makes."""
+
+import itertools
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...capture.objects import tensors_in
+from ...capture.tensors import bytes_by_storage, distinct_bytes, storages_of
+from ...capture.tree import ModuleTree, Node
+from ...capture.watching.operators import Operator
+from ...capture.watching.position import Position
+from ...costs.call import Call
+from ...records.data import TimelinePoint
+from ...records.measures import Memory, PeakBreakdown
+from ...records.phases import BACKWARD, FORWARD, OPTIMIZER, RECOMPUTE, Phase
+from ..analyzer import Analyzer, Measured
+from .lifetimes import Lifetime, MemoryAnalyzer
+
+_TIMELINE_POINTS = 1000
+
+
+@dataclass(frozen=True)
+class RunMemory:
+    """All but the model's own weights, which are known once it has been put back."""
+
+    input_bytes: int
+    peak_activation_bytes: int
+    retained_bytes: int
+    gradient_bytes: int | None
+    optimizer_bytes: int | None
+    # Its weights are those beyond the model's own: gathered ones, less buffers that were let go.
+    at_peak: PeakBreakdown
+    timeline: list[TimelinePoint]
+
+    def with_weights(self, weights: int, buffers: int, saved: int | None, allocator_peak: int | None) -> Memory:
+        parts = replace(self.at_peak, weight_bytes=self.at_peak.weight_bytes + weights + buffers)
+        sizes = (self.input_bytes, self.peak_activation_bytes, self.retained_bytes, sum(parts.parts.values()))
+        return Memory(weights, buffers, *sizes, self.gradient_bytes, self.optimizer_bytes, saved, allocator_peak, parts)
+
+
+class PeakAnalyzer(Analyzer):
+    def __init__(self, tree: ModuleTree, position: Position, memory: MemoryAnalyzer) -> None:
+        super().__init__(tree, position)
+        self._memory = memory
+        self._input_bytes: int | None = None
+        # The bytes of each input and buffer from before the run, by its memory.
+        self._inputs: dict[int, int] = {}
+        self._buffers: dict[int, int] = {}
+        # During the first call: the step after each one's last use. Afterwards, only of those that it let go.
+        self._let_go: dict[int, int] = {}
+        self._watched: set[int] = set()
+        self.optimizers: dict[torch.optim.Optimizer, None] = {}
+        self._gradient_bytes: int | None = None
+        self._older_gradient_bytes = 0
+        self._phase: Phase = FORWARD
+
+    def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._input_bytes is None:
+            inputs = bytes_by_storage(tensors_in((args, kwargs)), self._memory.shares)
+            self._input_bytes = sum(inputs.values())
+            self._inputs = {key: size for key, size in inputs.items() if self._memory.lifetime_at(key) is None}
+            buffers = self._tree.buffers()
+            self._buffers = dict(
+                zip(storages_of(buffers), (t.numel() * t.element_size() for t in buffers), strict=True)
+            )
+            self._watched = {*self._inputs, *self._buffers}
+
+    def operator_ran(self, operator: Operator, call: Call) -> None:
+        if self._watched:
+            for address in self._watched.intersection(call.input_storages):
+                self._let_go[address] = len(self._memory.steps)
+            # Unless the guard holds it, memory that was let go is really freed, and its number used again.
+            self._watched -= {address for address in call.output_storages if address not in call.input_storages}
+
+    def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
+        """The guard keeps old tensors alive, so one that the model has dropped counts as freed after its last use."""
+        if self._watched and len(self._position.stack.rows) == 2:
+            kept = {*bytes_by_storage(tensors_in((args, kwargs, output))), *storages_of(self._tree.buffers())}
+            self._let_go = {key: step for key, step in self._let_go.items() if key not in kept & self._watched}
+            self._watched = set()
+
+    def phase_started(self, phase: Phase, roots: list[Tensor], optimizer: torch.optim.Optimizer | None) -> None:
+        if optimizer is not None:
+            self.optimizers[optimizer] = None
+        if self._phase == BACKWARD:
+            gradients = tensors_in([p.grad for p in self._tree.parameters()])
+            self._gradient_bytes = max(distinct_bytes(gradients), self._gradient_bytes or 0)
+            self._older_gradient_bytes = distinct_bytes(self._memory.mark(gradients, "gradient"))
+        self._phase = phase
+
+    def _optimizer_bytes(self) -> int:
+        own = set(storages_of(self._tree.parameters())) if self.optimizers else set()
+        held = tensors_in([optimizer.state for optimizer in self.optimizers])
+        stepped = [p for optimizer in self.optimizers for group in optimizer.param_groups for p in group["params"]]
+        # What it steps in place of the model's own weights are master weights.
+        if not own.intersection(storages_of(stepped)):
+            held += stepped
+        self._memory.mark(held, "optimizer")
+        return distinct_bytes(held)
+
+    def _use_of(self, lifetime: Lifetime) -> str:
+        if lifetime.use is not None:
+            return lifetime.use
+        phase_at = self._memory.phase_at
+        is_freed_by_backward = lifetime.died is not None and phase_at(lifetime.died - 1) in (BACKWARD, RECOMPUTE)
+        return "saved" if is_freed_by_backward and phase_at(lifetime.born) == FORWARD else "temporary"
+
+    def _without(self, totals: list[int], spans: list[tuple[int, int | None, int]]) -> list[int]:
+        """Each step's total, less the sizes that are held from one step up to another."""
+        if not spans:
+            return totals
+        changes = [0] * (len(totals) + 1)
+        for start, end, size in spans:
+            changes[start] += size
+            changes[len(totals) if end is None else end] -= size
+        return [total - less for total, less in zip(totals, itertools.accumulate(changes), strict=False)]
+
+    def finish(self) -> tuple[Measured, RunMemory]:
+        memory, optimizer_bytes = self._memory, self._optimizer_bytes()
+        steps = memory.steps or [(0, (FORWARD, 0))]
+        # Every step but the first holds the optimizer's state throughout, so it is counted apart.
+        state = [(life.born, life.died, life.size) for life in memory.lifetimes if life.use == "optimizer"]
+        made = self._without([held for held, _ in steps], state)
+        sizes = self._buffers | self._inputs
+        totals = self._without(made, [(step, None, sizes[key]) for key, step in self._let_go.items()])
+        top = totals.index(max(totals))
+
+        parts: Counter[str] = Counter()
+        held_by_row = [0] * len(self._tree)
+        for life in memory.lifetimes:
+            if life.born <= top and (life.died is None or top < life.died) and life.use != "optimizer":
+                parts[self._use_of(life)] += life.size
+                held_by_row[life.row] += life.size
+        for key, step in self._let_go.items():
+            parts["input" if key in self._inputs else "weight"] -= sizes[key] * (step <= top)
+        phase, row = steps[top][1]
+        at_peak = PeakBreakdown(
+            parts["weight"],
+            parts["gradient"] + self._older_gradient_bytes,
+            optimizer_bytes,
+            parts["saved"],
+            parts["input"] + sum(self._inputs.values()),
+            parts["temporary"],
+            phase,
+            self._tree.nodes[row].name,
+        )
+        activations = max((held for held, step in zip(made, steps, strict=True) if step[1][0] != OPTIMIZER), default=0)
+        retained = memory.held - sum(life.size for life in memory.lifetimes if life.use and life.died is None)
+        is_step = self._gradient_bytes is not None or bool(self.optimizers)
+        gradients, state_bytes = (self._gradient_bytes or 0, optimizer_bytes) if is_step else (None, None)
+        measured = Measured({"peak_bytes": memory.peaks(activations), "held_at_peak_bytes": held_by_row})
+        return measured, RunMemory(
+            self._input_bytes or 0, activations, retained, gradients, state_bytes, at_peak, self._timeline()
+        )
+
+    def _timeline(self) -> list[TimelinePoint]:
+        """Thinned out to the highest point of each stretch, so that the peak survives."""
+        steps, nodes = self._memory.steps, self._tree.nodes
+        stretch = -(-len(steps) // _TIMELINE_POINTS) or 1
+        kept = (
+            range(len(steps))
+            if stretch == 1
+            else [
+                max(range(start, min(start + stretch, len(steps))), key=lambda number: steps[number][0])
+                for start in range(0, len(steps), stretch)
+            ]
+        )
+        return [TimelinePoint(n, steps[n][0], nodes[steps[n][1][1]].name, steps[n][1][0]) for n in kept]

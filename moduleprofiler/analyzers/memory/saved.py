@@ -1,0 +1,70 @@
+"""The storages that autograd keeps for the backward pass."""
+
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...capture import torch_private
+from ...capture.tensors import plain_parts
+from ...capture.tree import ModuleTree, Node
+from ...capture.watching.position import Position, hooks_origin
+from ...capture.watching.watcher import Aside
+from ...records.notes import Note
+from ...records.phases import BACKWARD, Phase
+from ..analyzer import Analyzer, Measured
+
+_KNOWN_HOOKS = ("", __name__, "torch.utils.checkpoint")
+
+
+class _Saved:
+    __slots__ = ("__weakref__", "row", "tensor")
+
+    def __init__(self, tensor: Tensor, row: int) -> None:
+        self.tensor, self.row = tensor, row
+
+
+class SavedTensorAnalyzer(Analyzer):
+    """With several backward passes in a step, it reports the one that starts with the most."""
+
+    def __init__(self, tree: ModuleTree, position: Position, aside: Aside) -> None:
+        super().__init__(tree, position)
+        self._aside = aside
+        self._saved: list[weakref.ref[_Saved]] = []
+        self._saved_bytes = [0] * len(tree)
+        self._with_own_hooks: dict[int, None] = {}
+
+    def hooks(self) -> torch.autograd.graph.saved_tensors_hooks:
+        return torch.autograd.graph.saved_tensors_hooks(self._pack, lambda saved: saved.tensor)
+
+    def _pack(self, tensor: Tensor) -> _Saved:
+        with self._aside:
+            # Detached, since an output that held its own node would never be freed.
+            saved = _Saved(tensor.detach(), self._position.stack.rows[-1])
+        if not isinstance(torch_private.view_base(tensor), nn.Parameter):
+            self._saved.append(weakref.ref(saved))
+        return saved
+
+    def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if hooks_origin() not in _KNOWN_HOOKS:
+            self._with_own_hooks[node.index] = None
+
+    def phase_started(self, phase: Phase, roots: list[Tensor], optimizer: object) -> None:
+        """Take stock before a backward pass. Branches that the loss does not use are gone by now."""
+        if phase != BACKWARD:
+            return
+        counted = {part.untyped_storage() for weight in self._tree.parameters() for part in plain_parts(weight)}
+        self._saved = [reference for reference in self._saved if reference() is not None]
+        sizes = [0] * len(self._tree)
+        for saved in filter(None, (reference() for reference in self._saved)):
+            for part in plain_parts(saved.tensor):
+                if (storage := part.untyped_storage()) not in counted:
+                    counted.add(storage)
+                    sizes[saved.row] += storage.nbytes()
+        self._saved_bytes = max(self._saved_bytes, sizes, key=sum)
+
+    def result(self) -> Measured:
+        text = "Tensors saved through the model's own saved-tensor hooks are missing from saved_bytes."
+        note = Note("own-saved-hooks", "info", "memory", text, self._names(self._with_own_hooks))
+        return Measured({"saved_bytes": self._saved_bytes}, [note] * bool(self._with_own_hooks))

@@ -1,0 +1,175 @@
+"""What one operator call costs, and how to describe it. Calls with like operands share one answer."""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..capture import torch_private
+from ..capture.objects import ATOMS
+from ..capture.tensors import Shares, dtype_name, shape_of, storages_of
+from ..capture.watching.operators import Operator
+from ..costs.call import Call, is_sparse
+from ..costs.cost import Cost
+from ..costs.traffic import operand_bytes, traffic
+from ..records.operators import Layout, Option
+from ..records.shapes import CallShapes
+
+_OPTIONS = (
+    *(
+        "groups",
+        "stride",
+        "padding",
+        "dilation",
+        "transposed",
+        "kernel_size",
+        "output_mask",
+        "dim",
+        "keepdim",
+        "training",
+        "train",
+    ),
+    *("is_causal", "dropout_p", "num_layers", "hidden_size", "bidirectional", "mode"),
+)
+_MASKS = ("attn_mask", "attn_bias")
+# Their formulas read these tensors' values.
+_VALUES = frozenset({"offs", "cum_seq_q", "cu_seqlens_q", "input_lengths"})
+_KEYS = ATOMS | {torch.layout, torch.memory_format}
+_MOST_REMEMBERED = 20_000
+
+
+class Form(NamedTuple):
+    """All that the calls in one record have in common."""
+
+    operator: str
+    input_shapes: CallShapes
+    output_shapes: CallShapes = ()
+    dtype: str | None = None
+    input_dtypes: tuple[str, ...] = ()
+    output_dtypes: tuple[str, ...] = ()
+    input_layouts: tuple[Layout, ...] = ()
+    output_layouts: tuple[Layout, ...] = ()
+    options: tuple[tuple[str, Option], ...] = ()
+
+
+class Price(NamedTuple):
+    form: Form
+    # None for a call that no formula prices.
+    cost: Cost | None
+    read_bytes: int = 0
+    written_bytes: int = 0
+    communicated_bytes: int = 0
+
+
+def _layout(tensor: Tensor) -> Layout:
+    if tensor.is_nested or tensor.layout is not torch.strided:
+        return "nested" if tensor.is_nested else "sparse" if is_sparse(tensor) else "contiguous"
+    if tensor.is_contiguous():
+        return "contiguous"
+    strides = [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
+    if 0 in strides:
+        return "broadcast"
+    last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.dim())
+    if last is not None and tensor.is_contiguous(memory_format=last):
+        return "channels_last"
+    return "strided" if strides[-1] == 1 else "transposed"
+
+
+@functools.cache
+def _option_names(operator: Operator) -> tuple[str, ...]:
+    return tuple(name for name in (*_OPTIONS, *_MASKS) if name in operator.positions)
+
+
+def _options(operator: Operator, call: Call) -> Iterable[tuple[str, Option]]:
+    for name in _option_names(operator):
+        value = call.get(name)
+        if name in _MASKS:
+            yield "mask", value is not None
+        elif type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+            yield name, value
+        elif type(value) in (list, tuple) and all(type(item) in (bool, int) for item in value):
+            yield name, tuple(value)
+    # Reading a value makes the host wait, and a copy between devices takes another road.
+    source = call.inputs[-1] if operator.name == "aten::copy_" else call.inputs[0] if call.inputs else None
+    if source is not None and operator.needs_values:
+        yield "device", source.device.type
+    elif source is not None and operator.name in ("aten::copy_", "aten::_to_copy") and source.device != call.out.device:
+        yield from (("device", source.device.type), ("to_device", call.out.device.type))
+
+
+def form_of(operator: Operator, call: Call) -> Form:
+    inputs, outputs = call.inputs, call.outputs
+    main = next((t for t in inputs if t.is_floating_point() or t.is_complex()), next(iter((*outputs, *inputs)), None))
+    return Form(
+        operator.name,
+        tuple(map(shape_of, inputs)),
+        tuple(map(shape_of, outputs)),
+        None if main is None else dtype_name(main.dtype),
+        tuple([dtype_name(tensor.dtype) for tensor in inputs]),
+        tuple([dtype_name(tensor.dtype) for tensor in outputs]),
+        tuple(map(_layout, inputs)),
+        tuple(map(_layout, outputs)),
+        tuple(_options(operator, call)),
+    )
+
+
+def _cost(operator: Operator, call: Call) -> Cost | None:
+    try:
+        if operator.formula is not None:
+            return operator.formula(call)
+        if (registered := torch_private.registered_flop_formula(operator.overload)) is not None:
+            # torch's counter knows only products, at two FLOPs for each MAC.
+            flops = int(registered(*call.args, **call.kwargs, out_val=call.result))
+            return Cost(flops // 2, flops) if flops >= 0 else None
+    except (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+        pass  # A form that the formula does not know is reported as uncounted, not guessed.
+    return None
+
+
+def _signature(values: Iterable[Any]) -> tuple[Any, ...]:
+    """Raises TypeError for a value whose cost may rest on more than this."""
+    parts: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind is Tensor or kind is nn.Parameter:
+            if value.layout is not torch.strided:
+                raise TypeError
+            parts += value.shape, value.stride(), value.dtype, value.device, value.requires_grad
+        elif kind in _KEYS:
+            parts.append(value)
+        elif kind is list or kind is tuple:
+            parts.append(tuple(value) if value and type(value[0]) is int else _signature(value))
+        else:
+            raise TypeError
+    return tuple(parts)
+
+
+_remembered: dict[object, Price] = {}
+
+
+def price_of(operator: Operator, call: Call) -> Price:
+    key = None
+    if operator.formula is not None and _VALUES.isdisjoint(operator.positions):
+        try:
+            named = call.kwargs and (*call.kwargs, _signature(call.kwargs.values()))
+            key = operator, _signature(call.args), named or None, _signature(call.outputs)
+            return _remembered[key]
+        except (TypeError, RuntimeError):
+            key = None
+        except KeyError:
+            pass
+    price = Price(form_of(operator, call), _cost(operator, call), *traffic(call))
+    if key is not None:
+        if len(_remembered) >= _MOST_REMEMBERED:
+            _remembered.clear()
+        _remembered[key] = price
+    return price
+
+
+def narrowed(price: Price, call: Call, shares: Shares) -> Price:
+    """With the traffic of operands that are stored in fewer bytes than their dtype says."""
+    read, written = traffic(call, lambda tensor: int(operand_bytes(tensor) * shares.get(storages_of([tensor])[0], 1)))
+    return price._replace(read_bytes=read, written_bytes=written)

@@ -1,0 +1,53 @@
+"""How a counting pass runs the model's operators."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Any, Protocol
+
+from ..costs.call import Call
+from ..records.notes import Note
+from .watching.listener import Listener
+from .watching.operators import Operator
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class Pauses(Protocol):
+    """Told when the profiler's own code starts and stops."""
+
+    def pause(self) -> None: ...
+
+    def resume(self, *, by_operator: bool = False) -> None: ...
+
+
+class Execution(Listener):
+    """This one runs them for real. It hears of each event after the guard, and before the analyzers."""
+
+    # The kind of device whose kernels stand behind meta tensors, such as "cuda".
+    imitated_device: str | None = None
+    # Composite operators to take apart in another way than torch would.
+    decompositions: Mapping[str, Callable[..., Any]] = {}
+    pauses: Pauses | None = None
+    # By storage: the part of its bytes that it really takes, when a dry run imitates a narrower dtype.
+    shares: Mapping[int, Fraction] = {}
+    # By the id of the user's parameter: its bytes and the name of its dtype, in that case.
+    stored_weights: Mapping[int, tuple[int, str]] = {}
+
+    def active(self) -> contextlib.AbstractContextManager[object]:
+        """Around the whole run. The guard puts back whatever this changes in the model."""
+        return contextlib.nullcontext()
+
+    def prepare_inputs(self, arguments: Arguments) -> Arguments:
+        """The arguments for an outermost module call."""
+        return arguments
+
+    def run(self, operator: Operator, call: Call) -> Any:
+        return operator.run(*call.args, **call.kwargs)
+
+    def explained(self, error: Exception, where: str) -> Exception | None:
+        """An error to raise in place of one that the run raised."""
+        return None
+
+    def notes(self) -> list[Note]:
+        return []

@@ -1,0 +1,68 @@
+"""The elements that a run overwrites. Each write is reported before it happens, so no weight is copied in vain."""
+
+import functools
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from ...costs.call import is_sparse
+from ..tensors import plain_parts
+from .transaction import Undo
+
+
+def _unexpanded(tensor: Tensor) -> Tensor:
+    """Each element of memory once, since an expanded view cannot be written to."""
+    sizes = [size if stride else min(size, 1) for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
+    return tensor.as_strided(sizes, tensor.stride()) if 0 in tensor.stride() else tensor
+
+
+@dataclass
+class _SavedStorage:
+    # By region: a view of it, and its elements. The earliest copy of an element is the true one.
+    regions: dict[object, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    saved_bytes: int = 0
+    is_whole: bool = False
+
+    def save(self, part: Tensor) -> None:
+        region: object = id(part) if part.is_nested else (part.storage_offset(), part.shape, part.stride(), part.dtype)
+        if self.is_whole or region in self.regions:
+            return
+        storage, view = part.untyped_storage(), part.data if part.is_nested else _unexpanded(part.data)
+        self.saved_bytes += 0 if part.is_nested else view.nbytes
+        if self.regions and self.saved_bytes > storage.nbytes():  # The regions overlap, and could be without number.
+            view, region = torch.empty(0, dtype=torch.uint8, device=part.device).set_(storage), None
+            self.is_whole = True
+        # On the host, so that saving does not use up the accelerator's memory.
+        self.regions[region] = (view, view.to("cpu", copy=True))
+
+    def restore(self) -> None:
+        with torch.inference_mode():
+            for view, saved in reversed(self.regions.values()):
+                # Memory that was saved just in case may be read-only, and FSDP may have freed its own.
+                is_unchanged = view.is_cpu and not view.is_nested and view.untyped_storage().nbytes()
+                if view.untyped_storage().nbytes() and not (is_unchanged and torch.equal(view, saved)):
+                    view.copy_(saved)
+
+
+def _restore_sparse(tensor: Tensor, saved: Tensor) -> None:
+    with torch.inference_mode(False), torch.no_grad():
+        tensor.copy_(saved)
+
+
+class Writes:
+    def __init__(self) -> None:
+        self._storages: dict[torch.UntypedStorage, _SavedStorage] = {}
+        self._sparse: dict[int, Undo] = {}
+
+    def save(self, tensor: Tensor) -> None:
+        if not is_sparse(tensor):
+            for part in plain_parts(tensor):
+                if not part.is_meta:
+                    self._storages.setdefault(part.untyped_storage(), _SavedStorage()).save(part)
+        elif id(tensor) not in self._sparse:  # A write may replace its parts, so it is saved whole.
+            self._sparse[id(tensor)] = functools.partial(_restore_sparse, tensor, tensor.detach().clone())
+
+    def undo_steps(self) -> list[tuple[str, Undo]]:
+        steps = (*(saved.restore for saved in self._storages.values()), *self._sparse.values())
+        return [("the values of a tensor", step) for step in steps]

@@ -1,0 +1,52 @@
+"""What a counting pass tells those who listen."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...costs.call import Call
+from ...records.phases import Phase
+from ..tree import Node
+from .operators import Operator
+
+# The output of a module that raised.
+FAILED = object()
+
+
+class Listener:
+    """Override the events of interest. Tensor operations in them are not taken for the model's."""
+
+    def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """The module's row is already on the stack."""
+
+    def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
+        """The row is still on the stack."""
+
+    def module_materialised(self, module: nn.Module) -> None:
+        """A lazy module has made its weights."""
+
+    def outsider_called(self, module: nn.Module) -> None:
+        """A module that is not in the model's tree is about to run for the first time."""
+
+    def before_write(self, tensor: Tensor) -> None:
+        """An operator is about to overwrite memory that is older than the run."""
+
+    def operator_ran(self, operator: Operator, call: Call) -> None:
+        """Views are left out."""
+
+    def phase_started(self, phase: Phase, roots: list[Tensor], optimizer: torch.optim.Optimizer | None) -> None:
+        """With the tensors that a backward pass starts from, or the optimizer that steps."""
+
+    def left_for_numpy(self, tensor: Tensor) -> None:
+        """The model has taken a tensor's values as an array."""
+
+    def graph_replayed(self) -> None:
+        """A captured CUDA graph is about to run, whose operators nobody sees."""
+
+
+def handlers(listeners: Iterable[Listener], event: str) -> tuple[Callable[..., None], ...]:
+    """The methods of those who listen to an event."""
+    ignored = getattr(Listener, event)
+    return tuple(getattr(listener, event) for listener in listeners if getattr(type(listener), event) is not ignored)

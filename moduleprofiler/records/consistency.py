@@ -1,0 +1,70 @@
+"""Checks that a loaded report's numbers agree with one another, so that an edited file is refused."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from .codec import Invalid
+from .columns import OWN, ROOT, SHAREABLE, Kind
+from .data import ProfileData, Record
+from .measures import Latency
+from .phases import FORWARD
+from .totals import parents_of, subtree_sums
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise Invalid(problem)
+
+
+def _check_tree(modules: Sequence[Record]) -> None:
+    _require(modules and modules[0]["module"] == ROOT and modules[0]["depth"] == 0, f"the first module is not {ROOT}")
+    path = [ROOT]
+    for row in modules[1:]:
+        del path[row["depth"] :]
+        in_place = 0 < row["depth"] == len(path) and row["parent"] == path[-1]
+        _require(in_place, f"module {row['module']!r} does not follow its parent")
+        path.append(row["module"])
+
+
+def _check_totals(modules: Sequence[Record]) -> None:
+    parents = parents_of(row["depth"] for row in modules)
+    for name, column in OWN.items():
+        sums = subtree_sums([row[name] or 0 for row in modules], parents)
+        for row, expected in zip(modules, sums, strict=True):
+            total = row[f"total_{name}"] or 0
+            if column.kind is Kind.REAL:
+                agrees = math.isclose(total, expected, rel_tol=1e-6, abs_tol=1e-9)
+            elif name in SHAREABLE:  # A total also holds the tensors that an earlier row has counted.
+                agrees = expected <= total <= sums[0]
+            else:
+                agrees = total == expected
+            if not agrees or (row[name] or 0) < 0:
+                raise Invalid(f"{name!r} does not add up to the total of module {row['module']!r}")
+
+
+def _check_operators(data: ProfileData) -> None:
+    names = {row["module"] for row in data.modules}
+    macs: Counter[str] = Counter()
+    flops: Counter[str] = Counter()
+    for record in data.operators:
+        _require(record["module"] in names, f"an operator is in the unknown module {record['module']!r}")
+        _require(record["calls"] > 0, f"{record['operator']} has no calls")
+        if record["phase"] == FORWARD:
+            macs[record["module"]] += record["macs"] or 0
+            flops[record["module"]] += record["flops"] or 0
+    for row in data.modules:
+        agrees = (macs[row["module"]], flops[row["module"]]) == (row["macs"], row["flops"])
+        _require(agrees, f"the operators of module {row['module']!r} do not add up to its counts")
+
+
+def check_consistent(data: ProfileData) -> None:
+    _check_tree(data.modules)
+    _check_totals(data.modules)
+    _check_operators(data)
+    if (latency := data.latency) is not None:
+        _require(latency.samples_ms, "the latency has no samples")
+        median = Latency.of(latency.samples_ms).median_ms
+        _require(math.isclose(latency.median_ms, median, rel_tol=1e-6), "the latency is not the median of its samples")
+    if (parts := data.memory.at_peak) is not None:
+        _require(sum(parts.parts.values()) == data.memory.peak_bytes, "the memory at the peak does not add up")

@@ -1,0 +1,75 @@
+"""Operators as counted, and as torch.profiler measured them."""
+
+from collections.abc import Iterable
+from typing import Any, Final, Literal, TypedDict
+
+from .columns import OPERATOR_COLUMNS
+from .phases import Phase
+from .shapes import CallShapes
+from .totals import sum_known
+
+# "strided" keeps its last axis together, "transposed" does not, and "broadcast" repeats its memory.
+Layout = Literal["contiguous", "channels_last", "transposed", "strided", "broadcast", "sparse", "nested"]
+Option = bool | int | float | str | tuple[bool | int, ...]
+
+# Sources that are not operators: a parameter or buffer, and any other tensor from before the run.
+WEIGHT: Final = -1
+OLDER: Final = -2
+
+
+class OperatorRecord(TypedDict):
+    """A module's like calls of one operator. Amounts are over all the calls. Version 1 files end at `phase`."""
+
+    module: str
+    operator: str
+    input_shapes: CallShapes
+    calls: int
+    macs: int | None
+    flops: int | None
+    read_bytes: int
+    written_bytes: int
+    communicated_bytes: int
+    phase: Phase
+    # That of the first floating-point input, or else of the first result.
+    dtype: str | None
+    output_shapes: CallShapes | None
+    input_dtypes: tuple[str, ...] | None
+    output_dtypes: tuple[str, ...] | None
+    input_layouts: tuple[Layout, ...] | None
+    output_layouts: tuple[Layout, ...] | None
+    # Such as groups, stride, is_causal and mask. Those left at their defaults may be absent.
+    options: dict[str, Option] | None
+    # Records are numbered from 0 in the order of their first calls.
+    order: int | None
+    # For each input of the first call, the `order` of the record that last wrote it. Or WEIGHT, or OLDER.
+    sources: tuple[int, ...] | None
+
+
+class KernelRecord(TypedDict):
+    module: str
+    operator: str
+    input_shapes: CallShapes
+    calls: int
+    self_cpu_time_ms: float
+    total_cpu_time_ms: float
+    self_cpu_memory_bytes: int
+    total_cpu_memory_bytes: int
+    self_device_time_ms: float | None
+    total_device_time_ms: float | None
+    self_device_memory_bytes: int | None
+    total_device_memory_bytes: int | None
+
+
+def operator_rows(operators: Iterable[OperatorRecord]) -> list[dict[str, Any]]:
+    """The table of operators. Records that differ only in what it does not show share a row."""
+    amounts = [name for name, column in OPERATOR_COLUMNS.items() if column.quantity is not None]
+    keys = [name for name in OPERATOR_COLUMNS if name not in amounts]
+    rows: dict[tuple[object, ...], dict[str, Any]] = {}
+    for operator in operators:
+        record: dict[str, Any] = dict(operator)
+        key = (record["macs"] is None, *(record[name] for name in keys))
+        if key in rows:
+            rows[key].update({name: sum_known([rows[key][name], record[name]]) for name in amounts})
+        else:
+            rows[key] = {name: record[name] for name in OPERATOR_COLUMNS}
+    return list(rows.values())

@@ -1,0 +1,31 @@
+"""Opens any saved result."""
+
+import importlib
+import os
+from typing import Any
+
+from ..errors import ReportFileError
+from ..records.saving import opened, read_json, reading
+
+# kind: (module, class). Each class has `from_saved(raw)`.
+_KINDS = {
+    "report": ("report", "Report"),
+}
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a report, or any other result, that `save("name.json")` wrote. It does not need torch."""
+    source = repr(os.fspath(path))
+    raw = opened(read_json(path, source), source)
+    if raw["kind"] not in _KINDS:
+        raise ReportFileError(
+            f"{source} holds a {raw['kind']!r}, which this release cannot read. Upgrade moduleprofiler."
+        )
+    module, name = _KINDS[raw["kind"]]
+    kind = getattr(importlib.import_module(f".{module}", __package__), name)
+    try:
+        with reading(source):
+            return kind.from_saved(raw)
+    except ReportFileError as error:
+        # A report inside the result does not know which file it is from.
+        raise ReportFileError(str(error).replace("The data", source, 1)) from None
