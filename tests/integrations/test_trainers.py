@@ -1,0 +1,120 @@
+import logging
+
+import lightning
+import pytest
+import pytorch_lightning
+import torch
+import transformers as hf
+from torch import nn
+from torch.utils._python_dispatch import _get_current_dispatch_mode
+
+from moduleprofiler import OptionError, ProfilerError, load
+from moduleprofiler.integrations import lightning as for_lightning
+from moduleprofiler.integrations import transformers as for_transformers
+
+from ..support.families import DECODER, ids
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(workers|pin_memory|LeafSpec|shuffling)")
+
+
+def train_with_transformers(folder, callbacks, fail_at=None):
+    """Three steps, each of two batches of two sequences of six tokens."""
+    torch.manual_seed(0)
+    model = hf.LlamaForCausalLM(hf.LlamaConfig(**DECODER, attention_dropout=0.1, hidden_act="gelu"))
+    calls = iter(range(100))
+    model.lm_head.register_forward_hook(lambda *_: 1 / 0 if next(calls) == fail_at else None)
+    settings = {"max_steps": 3, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+    settings |= {"save_strategy": "no", "report_to": [], "disable_tqdm": True, "use_cpu": True, "optim": "adamw_torch"}
+    data = [{"input_ids": row, "labels": row} for row in ids(6, 12)]
+    trainer = hf.Trainer(model, hf.TrainingArguments(folder, **settings), train_dataset=data, callbacks=callbacks)
+    trainer.train()
+    assert "training_step" not in vars(trainer)
+    return model
+
+
+def train_with_lightning(folder, callbacks, fail_at=None, library=lightning, **settings):
+    class Net(library.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.body = nn.Sequential(nn.Linear(4, 32), nn.BatchNorm1d(32), nn.Dropout())
+            self.lm_head = nn.Linear(32, 120)
+
+        def training_step(self, batch, index):
+            return 1 / 0 if index == fail_at else self.lm_head(self.body(batch)).square().mean()
+
+        def validation_step(self, batch, index):
+            self.lm_head(self.body(batch))
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+
+    logging.getLogger(f"{library.Trainer.__module__.partition('.trainer')[0]}").setLevel(logging.ERROR)
+    torch.manual_seed(0)
+    model, data = Net(), torch.utils.data.DataLoader(torch.randn(96, 4), batch_size=12, shuffle=True)
+    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+    settings |= {"max_steps": 3, "accumulate_grad_batches": 2, "gradient_clip_val": 1, "accelerator": "cpu"}
+    library.Trainer(default_root_dir=folder, callbacks=callbacks, **quiet, **settings).fit(model, data, data)
+    return model
+
+
+both = pytest.mark.parametrize(
+    ("train", "callback"),
+    [
+        (train_with_transformers, for_transformers.ProfilerCallback),
+        (train_with_lightning, for_lightning.ProfilerCallback),
+    ],
+    ids=["transformers", "lightning"],
+)
+
+
+def check_head(report):
+    head = report.to_dataframe().set_index("module").loc["lm_head"]
+    assert (head.calls, head.macs, head.backward_macs) == (2, 2 * 12 * 32 * 120, 2 * 2 * 12 * 32 * 120)
+
+
+@both
+def test_a_whole_step_is_recorded_and_the_training_is_the_same(train, callback, tmp_path):
+    plain, plain_random = train(tmp_path, []).state_dict(), torch.get_rng_state()
+    watcher = callback(step=2, output=[tmp_path / "new/step.json", tmp_path / "step.md"])
+    watched = train(tmp_path, [watcher]).state_dict()
+    assert all(torch.equal(plain[name], watched[name]) for name in plain)
+    assert torch.equal(plain_random, torch.get_rng_state())
+    check_head(watcher.report)
+    assert load(tmp_path / "new/step.json") == watcher.report
+    assert "Total" in (tmp_path / "step.md").read_text(encoding="utf-8")
+
+
+@both
+def test_a_failure_inside_the_step_ends_the_recording(train, callback, tmp_path):
+    watcher = callback(step=2)
+    with pytest.raises(ZeroDivisionError):
+        train(tmp_path, [watcher], fail_at=3)
+    assert _get_current_dispatch_mode() is None
+    with pytest.raises(ProfilerError, match="no report yet"):
+        _ = watcher.report
+
+
+@both
+def test_a_step_that_never_comes_is_warned_of(train, callback, tmp_path):
+    with pytest.warns(UserWarning, match="step 4 was asked for, and training ended after 3"):
+        train(tmp_path, [callback(step=4)])
+
+
+def test_validation_inside_a_step_moves_the_recording_to_the_next(tmp_path):
+    watcher = for_lightning.ProfilerCallback(step=2)
+    train_with_lightning(tmp_path, [watcher], library=pytorch_lightning, val_check_interval=3)
+    check_head(watcher.report)
+
+
+def test_only_rank_zero_writes(tmp_path):
+    watcher, model = for_transformers.ProfilerCallback(step=1, output=tmp_path / "step.json"), nn.Linear(2, 3)
+    state = hf.TrainerState(is_world_process_zero=False)
+    watcher.on_step_begin(None, state, None, model=model)
+    model(torch.ones(1, 2))
+    watcher.on_step_end(None, state, None)
+    assert (watcher.report.data.root["total_macs"], list(tmp_path.iterdir())) == (6, [])
+
+
+def test_a_wrong_file_is_refused_before_training():
+    with pytest.raises(OptionError, match="Unknown extension"):
+        for_lightning.ProfilerCallback(output="step.odt")
