@@ -1,7 +1,7 @@
 """Finds what slips it can before the slow work. An option that cannot apply is an error, and never ignored."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..errors import OptionError
@@ -14,17 +14,25 @@ from .options import Options, Output
 _NEEDS = {
     "pretrained": ({Kind.TORCHVISION, Kind.TIMM, Kind.HUB}, "library models. Load the weights inside your factory"),
     "trust_remote_code": ({Kind.HUB}, "Hugging Face models"),
+    "trust_pt2": ({Kind.EXPORTED}, "an exported program, in a .pt2 file"),
+    "arguments": ({Kind.TORCHVISION, Kind.TIMM, Kind.HUB, Kind.FACTORY}, "a model that is yet to be built"),
 }
 
 
-def _check_output(output: Output) -> None:
+def _check_output(output: Output, flags: Mapping[str, str]) -> None:
     for path in [*output.files, *filter(None, [output.trace])]:
         if not Path(path).expanduser().parent.is_dir():
             raise OptionError(f"The folder of {path!r} does not exist.")
-    for path in output.files:
-        exporter_for(path)
-    if output.format and exporter_named(output.format).name in ("excel", "pdf", "png") and sys.stdout.isatty():
-        raise OptionError(f"{output.format} is not text. Write it to a file with -o.")
+    exporters = list(map(exporter_for, output.files))
+    if output.format:
+        exporters.append(exporter_named(output.format))
+        if exporters[-1].name in ("excel", "docx", "pdf", "png") and sys.stdout.isatty():
+            raise OptionError(f"{output.format} is not text. Write it to a file with -o.")
+    for name, value in output.format_keywords().items():
+        able = [exporter for exporter in exporters if name in exporter.option_names()]
+        if not able:
+            raise OptionError(f"{flags[name]} is for a printed table: add --format latex, or -o table.tex.")
+        able[0](**{name: value})
 
 
 def _source_slips(options: Options) -> Iterator[str]:
@@ -43,8 +51,19 @@ def _run_slips(options: Options) -> Iterator[str]:
         yield "Give only one of --tokens and --prompt."
     if request.inputs and request.batch:
         yield "--input has a batch size of its own, so --batch does not apply."
+    if request.inputs and request.image is not None:
+        yield "--input has a size of its own, so --image does not apply."
+    if request.checkpoint and request.pretrained:
+        yield "Give only one of --checkpoint and --pretrained."
+    if request.checkpoint and len(options.sources) > 1:
+        yield "--checkpoint is for one source. Save a report of each model, and compare the reports."
     if request.optimizer and not request.train:
         yield "--optimizer needs --train."
+    if request.lora_targets and not request.lora:
+        yield "--lora-targets needs --lora RANK."
+    for name in ("checkpointing", "accumulate"):
+        if name in flags and not request.train:
+            yield f"{flags[name]} needs --train."
     for name in ("max_latency", "iterations", "warmup"):
         if name in flags and not options.is_timed:
             yield f"{flags[name]} needs a timed run."
@@ -68,7 +87,7 @@ def _comparing_slips(options: Options) -> Iterator[str]:
 
 
 def check(options: Options) -> None:
-    _check_output(options.output)
+    _check_output(options.output, options.flags)
     for slips in (_source_slips, _run_slips, _comparing_slips):
         if (slip := next(slips(options), None)) is not None:
             raise OptionError(slip)

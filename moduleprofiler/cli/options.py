@@ -26,6 +26,14 @@ class Output:
     format: str | None = None
     trace: str | None = None
     kernels: bool = False
+    page: str | None = None
+    tabular_only: bool | None = None
+    standalone: bool | None = None
+
+    def format_keywords(self) -> dict[str, Any]:
+        """Options that only some formats have."""
+        given = {"page": self.page, "tabular_only": self.tabular_only, "standalone": self.standalone}
+        return {name: value for name, value in given.items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,11 @@ class Viewing:
     title: str | None = None
     caption: str | None = None
     label: str | None = None
+    units: Mapping[str, str] | None = None
+    digits: int | Mapping[str, int] | None = None
+    notes: bool | None = None
+    hide: tuple[str, ...] | None = None
+    batch_axis: bool | None = None
 
     def keywords(self) -> dict[str, Any]:
         chosen = {name: value for name, value in vars(self).items() if value is not None}

@@ -1,23 +1,74 @@
 """Reads the values of arguments, as people type them."""
 
+import ast
+import contextlib
+import json
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Mapping
 from decimal import Decimal
+from typing import Any
 
-from ..sources.request import TensorSpec
+from ..sources.request import TensorFile, TensorSpec
 
 _MISSING = ("", "-", "--", "–", "—", "?", "n/a", "na", "nan", "none", "null")
 
 
-def tensor_spec(text: str) -> TensorSpec:
-    sizes = r"\d+(?:\s*[xX×*,\s]\s*\d+)*"
-    found = re.fullmatch(
-        rf"\s*(?:(\w+)\s*=)?\s*[(\[]?\s*({sizes})\s*,?\s*[)\]]?\s*(?::\s*([\w.]+))?\s*", text, re.ASCII
-    )
-    if found is None or 0 in (shape := tuple(map(int, re.findall(r"\d+", found[2])))):
-        raise ArgumentTypeError(f"{text!r} is not a shape. Write positive sizes, as in 1x3x224x224 or 1x128:int64")
-    return TensorSpec(found[1], shape, found[3])
+_SIZES = r"\d+(?:\s*[xX×*,\s]\s*\d+)*"
+_NAME = r"\s*(?:(?P<name>[A-Za-z_]\w*)\s*=)?\s*"
+_TENSOR = rf"{_NAME}(?:[(\[]?\s*(?P<sizes>{_SIZES})\s*,?\s*[)\]]?|\(\)|scalar)\s*(?::\s*(?P<dtype>[\w.]+))?\s*"
+
+
+def _elements(text: str) -> tuple[float, ...] | range:
+    if (ends := re.fullmatch(r"\s*(-?\d+)\.\.(-?\d+)\s*", text)) and int(ends[1]) <= int(ends[2]):
+        return range(int(ends[1]), int(ends[2]) + 1)
+    found = tuple(literal(part) for part in text.strip("[]() ").split(","))
+    if not all(isinstance(value, int | float) for value in found):
+        raise ArgumentTypeError(f"{text!r} is not a number, a list such as 300,280, or a range such as 0..999")
+    return found
+
+
+def tensor_spec(text: str) -> TensorSpec | TensorFile:
+    if file := re.fullmatch(rf"{_NAME}(?P<path>.+\.npy)", text):
+        return TensorFile(file["name"], file["path"])
+    found = re.fullmatch(rf"{_TENSOR}(?:=(?P<values>.+))?", text, re.ASCII)
+    if found is None or 0 in (shape := tuple(map(int, re.findall(r"\d+", found["sizes"] or "")))):
+        raise ArgumentTypeError(
+            f"{text!r} is not a shape. Write positive sizes, as in 1x3x224x224, 1x128:int64 or lengths=1:int64=300"
+        )
+    return TensorSpec(found["name"], shape, found["dtype"], _elements(found["values"]) if found["values"] else None)
+
+
+def image_size(text: str) -> tuple[int, ...]:
+    if text.lower() == "none":
+        return ()
+    if not re.fullmatch(r"[1-9]\d*([xX×,][1-9]\d*)?", text):
+        raise ArgumentTypeError(f"{text!r} is not a size such as 448 or 800x1333, nor none")
+    sides = re.findall(r"\d+", text)
+    return int(sides[0]), int(sides[-1])
+
+
+def literal(text: str) -> Any:
+    """A Python or JSON literal, and otherwise the text itself."""
+    for read in (ast.literal_eval, json.loads):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            return read(text.strip())
+    return None if text.lower() == "none" else text
+
+
+def keyword(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals or not all(part.isidentifier() for part in name.strip().split(".")):
+        raise ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name.strip(), literal(value)
+
+
+def by_column(text: str) -> dict[str, str]:
+    return {name.lower(): value.strip() for name, value in map(assignment, names(text))}
+
+
+def digits(text: str) -> int | dict[str, int]:
+    return {name: whole(value) for name, value in by_column(text).items()} if "=" in text else whole(text)
 
 
 def whole(text: str, least: int = 0) -> int:

@@ -30,7 +30,10 @@ def write(result: Exportable, view: dict[str, Any], output: Output) -> None:
 
     def chosen(format_name: str) -> dict[str, Any]:
         """A report's JSON is the saved report, which keeps everything whatever the view."""
-        return {} if format_name == "json" and isinstance(result, Report) else view
+        if format_name == "json" and isinstance(result, Report):
+            return {}
+        own = exporter_named(format_name).option_names()
+        return view | {name: value for name, value in output.format_keywords().items() if name in own}
 
     for path in output.files:
         result.save(path, **chosen(exporter_for(path).name))

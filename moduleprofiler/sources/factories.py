@@ -3,14 +3,17 @@
 import functools
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from torch import nn
 
 from ..capture.arguments import as_arguments
+from ..capture.holders import as_model
 from ..errors import InputError, OptionError, unknown_choice
 from .request import Request
 from .subject import Arguments, Subject
@@ -43,23 +46,45 @@ def _import(place: str) -> ModuleType:
         raise OptionError(f"{place!r} is not a Python module, nor one of torchvision:, timm: and hf:.") from None
 
 
+def _made_by(source: str, factory: Any, keywords: dict[str, Any]) -> Any:
+    if isinstance(factory, nn.Module) or not callable(factory):
+        if keywords:
+            raise OptionError(f"{source} is a model that is built already, so --arg does not apply.")
+        return factory
+    try:
+        signature = inspect.signature(factory)
+    except ValueError:
+        return factory(**keywords)
+    try:
+        signature.bind(**keywords)
+    except TypeError as error:
+        takes = ", ".join(signature.parameters) or "no arguments"
+        raise OptionError(f"{source} takes {takes}: {error}. Give each with --arg NAME=VALUE.") from None
+    return factory(**keywords)
+
+
 def from_factory(source: str, request: Request) -> Subject:
+    """The factory gives a model or a pipeline: alone, with its inputs, or with a function that runs it."""
     place, _, name = source.rpartition(":")
     module = _import(place)
     try:
         factory = functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise unknown_choice(f"name in {place}:", name, (key for key in vars(module) if key[0] != "_")) from None
-    made = factory() if callable(factory) and not isinstance(factory, nn.Module) else factory
-    if isinstance(made, nn.Module):
-        return Subject(made)
-    if not (isinstance(made, tuple) and len(made) == 2 and isinstance(made[0], nn.Module)):
-        raise InputError(f"{source} gave {type(made).__name__}, not a torch.nn.Module or (module, inputs).")
-    arguments = as_arguments(made[1])
+    made = _made_by(source, factory, dict(request.arguments))
+    held, *given = made if type(made) is tuple and len(made) == 2 else (made,)
+    try:
+        model = as_model(held)
+    except InputError:
+        raise InputError(f"{source} gave {type(made).__name__}, not a torch.nn.Module or (module, inputs).") from None
+    is_function = bool(given) and (inspect.isroutine(given[0]) or isinstance(given[0], functools.partial))
+    if not is_function and not callable(held):
+        raise InputError(f"{source} gave several models. Return (models, function), with a function that runs them.")
 
-    def default_inputs(batch: int) -> Arguments:
-        if batch != 1:
+    def default_inputs(request: Request) -> Arguments:
+        if (request.batch or 1) != 1:
             raise OptionError(f"{source} makes its own inputs, so --batch does not apply. Use --input.")
-        return arguments
+        return ((), {}) if is_function else as_arguments(given[0])
 
-    return Subject(made[0], default_inputs)
+    call = given[0] if is_function else None if held is model else held
+    return Subject(model, default_inputs if given else None, call=call)

@@ -3,6 +3,7 @@
 import enum
 import re
 from dataclasses import dataclass
+from os.path import expanduser
 from pathlib import Path
 
 from ..errors import OptionError
@@ -14,10 +15,19 @@ class Kind(enum.Enum):
     TIMM = enum.auto()
     HUB = enum.auto()
     FACTORY = enum.auto()
+    EXPORTED = enum.auto()
 
 
 _PREFIXES = {"torchvision": Kind.TORCHVISION, "timm": Kind.TIMM, "hf": Kind.HUB}
-_PICKLES = (".pt", ".pth", ".pkl", ".bin", ".ckpt")
+_PICKLES = (".pt", ".pth", ".pkl", ".bin", ".ckpt", ".tar")
+_OTHER_FRAMEWORKS = {
+    ".onnx": "an ONNX graph",
+    ".gguf": "a GGUF file",
+    ".tflite": "a LiteRT model",
+    ".engine": "a TensorRT engine",
+    ".keras": "a Keras model",
+    ".h5": "a Keras model",
+}
 
 
 @dataclass(frozen=True)
@@ -33,31 +43,47 @@ class Source:
 
     @property
     def short_name(self) -> str:
-        if self.kind is Kind.SAVED:
+        if self.kind in (Kind.SAVED, Kind.EXPORTED):
             return Path(self.name).stem
         return re.split(r"[:/\\]", self.text.rstrip("/\\"))[-1].strip(".") or self.text
 
 
-def _expanded(path: str) -> str:
-    return str(Path(path).expanduser()) if path.startswith("~") else path
+def _refuse_file(text: str, suffix: str) -> None:
+    cure = f"Name the model, and give the weights beside it: moduleprofiler file.py:factory --checkpoint {text}."
+    if suffix in _PICKLES:
+        raise OptionError(f"{text} is a pickle, and opening it as a model could run its code. {cure}")
+    if suffix == ".safetensors":
+        raise OptionError(f"{text} holds weights, but not the code that uses them. {cure}")
+    if suffix in _OTHER_FRAMEWORKS:
+        raise OptionError(
+            f"{text} is {_OTHER_FRAMEWORKS[suffix]}, which has no PyTorch modules to profile. "
+            "Name the PyTorch model that it was made from, as in file.py:factory."
+        )
+    if suffix == ".py":
+        raise OptionError(f"Name the function or class that makes the model, as in {text}:build.")
 
 
 def source_named(text: str) -> Source:
     prefix, colon, name = text.partition(":")
-    path = Path(_expanded(text))
-    suffix = path.suffix.lower()
-    if suffix == ".json" and prefix.lower() not in _PREFIXES:
-        return Source(Kind.SAVED, str(path), text)
     if colon and prefix.lower() in _PREFIXES:
-        return Source(_PREFIXES[prefix.lower()], _expanded(name), text)
-    if path.is_dir() and (not text.isidentifier() or (path / "config.json").exists()):
+        if not name:
+            raise OptionError(f"{text} needs a model's name after it.")
+        if Path(expanduser(name)).is_file():
+            _refuse_file(name, Path(name).suffix.lower())
+        return Source(_PREFIXES[prefix.lower()], expanduser(name), text)
+    path = Path(expanduser(text))
+    suffix = path.suffix.lower()
+    describes_model = (path / "config.json").is_file() or (path / "model_index.json").is_file()
+    if path.is_dir() and (describes_model or not text.isidentifier()):
         return Source(Kind.HUB, str(path), text)
-    if suffix in _PICKLES:
-        raise OptionError(f"{text} is a pickle, which this command never opens. Load it in a factory: file.py:factory.")
-    if suffix == ".py":
-        raise OptionError(f"Name the function or class that makes the model, as in {text}:build.")
-    if colon:
+    if suffix in (".json", ".pt2"):
+        return Source(Kind.SAVED if suffix == ".json" else Kind.EXPORTED, str(path), text)
+    # The colon of a Windows drive names no factory.
+    if ":" in text[len(path.drive) :]:
         return Source(Kind.FACTORY, text, text)
+    _refuse_file(text, suffix)
+    if text.startswith(("~", ".", "/", "\\")) or path.drive:
+        raise OptionError(f"There is no folder {str(path)!r}.")
     if not text.replace("-", "_").isidentifier():
         raise OptionError(f"There is no source {text!r}. For a hub model write hf:{text}, and for timm timm:{text}.")
     return Source(Kind.TORCHVISION, text, text)

@@ -1,5 +1,7 @@
-"""Builds the model that a source names, with its inputs, on the device and in the dtype that were asked for."""
+"""Builds the model that a source names, and its inputs, on the device and in the dtype that were asked for."""
 
+import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,75 +10,104 @@ from torch import Tensor, nn
 
 from ..capture import torch_private
 from ..errors import OptionError
+from ..records.measures import Note
+from .checkpoints import load_checkpoint
+from .exported import from_exported
 from .factories import from_factory
-from .hugging_face import from_hugging_face
+from .fine_tuning import add_lora, enable_checkpointing
+from .hub.choosing import from_hub
+from .inputs import given_inputs, guessed_values
 from .naming import Kind, Source
 from .request import Request
-from .subject import Arguments, Subject, dtype_named, random_tensor
+from .subject import Arguments, Subject, dtype_named
 from .vision import from_timm, from_torchvision
 
 _BUILDERS = {
     Kind.TORCHVISION: from_torchvision,
     Kind.TIMM: from_timm,
-    Kind.HUB: from_hugging_face,
+    Kind.HUB: from_hub,
     Kind.FACTORY: from_factory,
+    Kind.EXPORTED: from_exported,
+}
+_NOT_TAKEN = {
+    "tokens": "--tokens is for Hugging Face models that read text, and {} is not one. Use --input.",
+    "prompt": "--prompt is for Hugging Face models with a tokenizer, and {} is not one. Use --input.",
+    "image": "--image is for library models that read images, and {} is not one. Use --input.",
 }
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """Ready for `model(*args, **kwargs)`."""
+    """Ready for `call(*args, **kwargs)`. The call is the model, a pipeline or the user's function."""
 
     model: nn.Module
+    call: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    notes: list[Note]
 
 
-def _device(name: str) -> torch.device:
+def _device(request: Request) -> torch.device | None:
+    if request.device is None or request.shapes_only:
+        return None
     try:
-        device = torch.device(name)
+        device = torch.device(request.device)
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, ImportError) as error:
         reason = str(error).partition("\n")[0].partition(". ")[0][:150]
-        raise OptionError(f"The device {name!r} is not available: {reason}") from None
+        raise OptionError(f"The device {request.device!r} is not available: {reason}") from None
     return device
 
 
-def _inputs(source: Source, subject: Subject, request: Request) -> Arguments:
-    if (request.tokens or request.prompt is not None) and not subject.takes_text:
-        raise OptionError(
-            f"--tokens and --prompt are for Hugging Face text models, and {source} is not one. Use --input."
-        )
-    if not request.inputs:
-        if subject.default_inputs is None:
-            raise OptionError(f"{source} has no default input. Give one, such as --input 1x3x224x224.")
-        return subject.default_inputs(request.batch or 1)
-    weights = next((p.dtype for p in subject.model.parameters() if p.is_floating_point()), torch.float32)
-    made = [
-        (spec.name, random_tensor(spec, torch.long if subject.takes_ids and len(spec.shape) == 2 else weights))
-        for spec in request.inputs
-    ]
-    return subject.complete((tuple(t for name, t in made if name is None), {name: t for name, t in made if name}))
-
-
-def prepare(source: Source, request: Request) -> Prepared:
-    device = _device(request.device) if request.device else None
-    dtype = dtype_named(request.dtype) if request.dtype else None
+def subject_of(source: Source, request: Request) -> Subject:
+    """The model as it will be profiled. `prepare` can then make inputs of any size for it."""
+    device, dtype = _device(request), dtype_named(request.dtype) if request.dtype else None
     if dtype and not dtype.is_floating_point:
         raise OptionError(f"--dtype is for weights, and must be a floating-point type, not {request.dtype}.")
     torch.manual_seed(0)
     subject = _BUILDERS[source.kind](source.name, request)
-    model = subject.model.to(dtype) if dtype else subject.model
-    arguments = _inputs(source, subject, request)
+    for name, complaint in _NOT_TAKEN.items():
+        if getattr(request, name) is not None and name not in subject.takes:
+            raise OptionError(complaint.format(source))
+    model, notes = subject.model, list(subject.notes)
+    if request.checkpoint:
+        notes += load_checkpoint(model, request.checkpoint)
+    if dtype and subject.dtype is None:
+        model.to(dtype)
+    dtype = subject.dtype or dtype
+    if device:
+        model.to(device)
+    if request.checkpointing:
+        notes.append(enable_checkpointing(model))
+    if request.lora:
+        notes.append(add_lora(model, request.lora, request.lora_targets))
+    return dataclasses.replace(subject, dtype=dtype, notes=notes)
+
+
+def _converted(arguments: Arguments, convert: Callable[[Tensor], Tensor]) -> Arguments:
+    args, kwargs = torch_private.tree_map(lambda v: convert(v) if isinstance(v, Tensor) else v, arguments)
+    return args, kwargs
+
+
+def prepare(subject: Subject, request: Request) -> Prepared:
+    torch.manual_seed(0)
+    weights = (p.dtype for p in subject.model.parameters() if p.is_floating_point())
+    if request.inputs:
+        given = given_inputs(subject, request, subject.dtype or next(weights, torch.float32))
+        arguments = subject.complete(given, request)
+    elif subject.default_inputs is not None:
+        arguments = subject.default_inputs(request)
+        if (dtype := subject.dtype) is not None:
+            arguments = _converted(arguments, lambda t: t.to(dtype) if t.is_floating_point() else t)
+    elif request.call_arguments:
+        arguments = (), {}
+    else:
+        name = type(subject.model).__name__
+        raise OptionError(f"This {name} has no default input. Give one, such as --input 1x3x224x224.")
     arguments = subject.for_training(arguments) if request.train else arguments
-    device = None if request.shapes_only else device
-    model = model.to(device) if device else model
-    dtype = None if request.inputs else dtype or getattr(model, "dtype", None)
-
-    def place(value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return value
-        value = value.to(dtype) if isinstance(dtype, torch.dtype) and value.is_floating_point() else value
-        return value.to(device) if device else value
-
-    return Prepared(model, *torch_private.tree_map(place, arguments))
+    if (device := _device(request)) is not None:
+        arguments = _converted(arguments, lambda tensor: tensor.to(device))
+    args, kwargs = arguments
+    call = subject.model if subject.call is None else subject.call
+    notes = [*subject.notes, *guessed_values(request)]
+    return Prepared(subject.model, call, args, kwargs | dict(request.call_arguments), notes)

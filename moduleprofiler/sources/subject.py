@@ -1,43 +1,63 @@
-"""A model to profile, and how to make its input."""
+"""A model to profile and how to make its input, with what every kind of source needs to build one."""
 
 import contextlib
 import importlib
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..errors import OptionError, unknown_choice
-from .request import Request, TensorSpec
+from ..records.measures import Note
+from .request import Request
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+Built = TypeVar("Built")
 
 _DTYPE_ALIASES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp64": "float64", "int": "int64"}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Subject:
     model: nn.Module
-    # The input to use without --input, given the batch size.
-    default_inputs: Callable[[int], Arguments] | None = None
+    # The input to use without --input.
+    default_inputs: Callable[[Request], Arguments] | None = None
     # Completes the inputs that --input gave.
-    complete: Callable[[Arguments], Arguments] = lambda arguments: arguments
+    complete: Callable[[Arguments, Request], Arguments] = lambda arguments, request: arguments
     # Adds what a training step needs, such as labels.
     for_training: Callable[[Arguments], Arguments] = lambda arguments: arguments
-    takes_text: bool = False
+    # What takes the inputs, if not the model: a pipeline, or the user's function.
+    call: Callable[..., Any] | None = None
+    # Which of the request's "tokens", "prompt" and "image" shape its input.
+    takes: frozenset[str] = frozenset()
     # Whether an --input of two axes and no dtype is token ids.
     takes_ids: bool = False
+    # Set by a source that applies --dtype itself, since its library keeps some modules in float32.
+    dtype: torch.dtype | None = None
+    # How its config says that linear layers are stored, for a dry run.
+    weights: str | None = None
+    notes: list[Note] = field(default_factory=list)
 
 
-def require(library: str, install: str) -> Any:
+def remark(code: str, text: str) -> Note:
+    return Note("counts", text)
+
+
+def warning(code: str, text: str) -> Note:
+    return Note("counts", text)
+
+
+def require(library: str, install: str | None = None) -> Any:
     try:
         return importlib.import_module(library)
     except ImportError as error:
-        if error.name != library:
+        if not f"{library}.".startswith(f"{error.name}."):
             raise
-        raise OptionError(f"This source needs {library}, which is not installed. Run: pip install {install}") from None
+        package = install or library
+        raise OptionError(f"This needs {package}, which is not installed. Run: pip install {package}") from None
 
 
 def dtype_named(name: str) -> torch.dtype:
@@ -48,29 +68,33 @@ def dtype_named(name: str) -> torch.dtype:
     return dtype
 
 
-def building(request: Request) -> contextlib.AbstractContextManager[object]:
-    """For a dry run, a library model is built on the meta device, and has no weights."""
-    return torch.device("meta") if request.shapes_only else contextlib.nullcontext()
-
-
-def build(make: Callable[[], nn.Module], request: Request) -> nn.Module:
-    try:
-        with building(request):
-            return make()
-    except (RuntimeError, NotImplementedError) as error:
-        # Some constructors compute their widths with tensors. Such a model is built for real, and still not run.
-        if "meta" not in str(error).lower():
-            raise
+def build(make: Callable[[], Built], request: Request) -> Built:
+    """For a dry run, a library's model is built on the meta device, and has no weights."""
+    if request.weightless:
+        try:
+            with torch.device("meta"):
+                return make()
+        except (RuntimeError, NotImplementedError) as error:
+            # Some constructors compute their widths with tensors. Such a model is built for real, and still not run.
+            if "meta" not in str(error).lower():
+                raise
     return make()
 
 
-def random_tensor(spec: TensorSpec, default: torch.dtype) -> Tensor:
-    """Integers are ones: a valid token, class or mask for nearly any model."""
-    dtype = default if spec.dtype is None else dtype_named(spec.dtype)
-    if dtype.is_floating_point or dtype.is_complex:
-        return torch.rand(spec.shape).to(dtype)
-    return torch.ones(spec.shape, dtype=dtype)
-
-
-def images(*shapes: tuple[int, ...]) -> Callable[[int], Arguments]:
-    return lambda batch: (tuple(torch.rand(batch, *shape) for shape in shapes), {})
+@contextlib.contextmanager
+def loading_safely() -> Iterator[None]:
+    """While a library loads weights, it may neither run a pickle's code nor write to someone's repository."""
+    wanted = {
+        "TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1",
+        "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "0",
+        # Else transformers asks the hub to open a pull request on a repository that has only pickles.
+        "DISABLE_SAFETENSORS_CONVERSION": "1",
+    }
+    before = {name: os.environ[name] for name in wanted if name in os.environ}
+    os.environ.update(wanted)
+    try:
+        yield
+    finally:
+        for name in wanted:
+            os.environ.pop(name, None)
+        os.environ.update(before)

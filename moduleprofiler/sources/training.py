@@ -11,11 +11,11 @@ from .preparing import Prepared
 
 
 def training_step(prepared: Prepared) -> Callable[[], Tensor]:
-    model, args, kwargs = prepared.model, prepared.args, prepared.kwargs
+    call, args, kwargs = prepared.call, prepared.args, prepared.kwargs
 
     def step() -> Tensor:
         """The model's own loss, or else the sum of its outputs."""
-        output = model(*args, **kwargs)
+        output = call(*args, **kwargs)
         losses = [
             tensor.sum()
             for tensor in tensors_in(getattr(output, "loss", None)) or tensors_in(output)

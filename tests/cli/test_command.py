@@ -16,14 +16,13 @@ from bs4 import BeautifulSoup
 from moduleprofiler import load
 from moduleprofiler.cli import values
 
-from ..support.families import FAMILIES
 from ..support.models import LLAMA_70B
 from ..support.tex import compile_in_paper
 from .calling import COMMAND, SAMPLE, installed, root_of
 
 
 def test_the_readmes_first_command():
-    assert re.search(r"Total +11\.69 +1,814\.1", installed("resnet18", "--iterations", "2"))
+    assert re.search(r"Total +11\.69 +1\.81", installed("resnet18", "--iterations", "2"))
 
 
 def test_four_sources_compare_in_one_column(folder):
@@ -72,47 +71,9 @@ def test_a_70b_config_needs_little_memory(folder):
     assert kibibytes * 1024 < 1.5e9
 
 
-@pytest.mark.parametrize("name", ["t5", "whisper", "wav2vec2", "dinov2", "bert"])
-def test_hugging_face_families_have_default_inputs(name, run, folder):
-    model, _ = FAMILIES[name]()
-    model.save_pretrained(folder / "model")
-    for options in ("--no-timing --pretrained", "--dry-run --train --batch 2"):
-        status, out, err = run(f"model -f json {options}")
-        assert status == 0, err
-        assert root_of(out)["total_params"] == sum(parameter.numel() for parameter in model.parameters())
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "inception_v3",
-        "regnet_y_400mf",
-        "r3d_18",
-        "lraspp_mobilenet_v3_large",
-        "ssdlite320_mobilenet_v3_large",
-    ],
-)
-def test_default_inputs_are_those_of_the_published_figures(name, run):
-    from torchvision.models import get_model_weights
-
-    status, out, err = run(f"{name} -f json {'--no-timing' if name.startswith('ssd') else '--dry-run'}")
-    assert status == 0, err
-    assert root_of(out)["total_macs"] / 1e9 == pytest.approx(next(iter(get_model_weights(name))).meta["_ops"], rel=0.02)
-
-
-def test_remote_code_is_not_run_unasked(run, folder):
-    (folder / "remote").mkdir()
-    (folder / "remote/code.py").write_text("open('ran', 'w')")
-    (folder / "remote/config.json").write_text(
-        json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "code.Config"}})
-    )
-    status, _, err = run("remote --dry-run")
-    assert (status, "--trust-remote-code" in err, (folder / "ran").exists()) == (2, True, False)
-
-
 @pytest.mark.parametrize("text", ["1x3x224x224", "1,3,224,224", "1×3×224×224", "(1, 3, 224, 224)", "[1 3 224 224]"])
 def test_spellings_of_a_shape(text):
-    assert values.tensor_spec(text) == (None, (1, 3, 224, 224), None)
+    assert values.tensor_spec(text) == (None, (1, 3, 224, 224), None, None)
 
 
 def test_amounts():
@@ -172,8 +133,7 @@ def test_budgets(run, budget, status):
         ("own.py:build -i 3x8 --device cuda:99", "not available"),
         ("missing.json", "No such file"),
         ("model.pt", "pickle"),
-        ("resnet18 --pretrained", "pickle"),
-        ("resnet18 -o r.doc", "Unknown extension"),
+        ("resnet18 -o r.odt", "Unknown extension"),
         ("resnet18 --columns mac", "Did you mean 'macs'"),
         ("resnet18 --max-macs 1,5G", "not an amount"),
         ("resnet18 --dry-run --max-latency 5", "needs a timed run"),

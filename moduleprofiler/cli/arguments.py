@@ -1,0 +1,116 @@
+"""Every flag of the command. Each one's `dest` is a field of the typed options, which hold the defaults."""
+
+from collections.abc import Callable
+from typing import Any
+
+from . import values
+
+Add = Callable[..., Any]
+
+# fmt: off
+
+
+def _model(add: Add) -> None:
+    add("--arg", dest="arguments", action="append", type=values.keyword, metavar="NAME=VALUE",
+        help="for the factory, a library's constructor or a Hugging Face config; repeatable")
+    add("--checkpoint", metavar="FILE", help="load these weights: safetensors, or a torch file that holds only weights")
+    add("--pretrained", action="store_true", help="load a library's trained weights in place of random ones")
+    add("--trust-remote-code", action="store_true", help="let a Hugging Face model run code of its own")
+    add("--trust-pt2", action="store_true", help="open an exported program, which can run code when it is loaded")
+    add("--device", type=str.lower, help="cpu, cuda, cuda:1, mps, meta, ... (default: cpu)")
+    add("--dtype", help="of the weights and floating-point inputs: float16, bfloat16, ...")
+
+
+def _inputs(add: Add) -> None:
+    add("-i", "--input", dest="inputs", action="append", type=values.tensor_spec,
+        metavar="[NAME=]SHAPE[:DTYPE][=VALUES]",
+        help="such as 1x3x224x224, ids=1x128:int64=0..999, lengths=2:int64=300,280 or x=sample.npy; repeatable")
+    add("--call-arg", dest="call_arguments", action="append", type=values.keyword, metavar="NAME=VALUE",
+        help="a plain value for the call, such as num_inference_steps=4; repeatable")
+    add("--tokens", type=values.positive, metavar="N", help="tokens for a text model (default: 128)")
+    add("--prompt", metavar="TEXT", help="a text model's input, through its tokenizer")
+    add("--image", type=values.image_size, metavar="HxW", help="the size of a default image; none for text alone")
+    add("--batch", type=values.positive, metavar="N", help="the batch size of a default input (default: 1)")
+
+
+def _measuring(add: Add) -> None:
+    add("--dry-run", action="store_true", help="counts and memory only; a library model is built without weights")
+    add("--no-timing", action="store_true", help="counts only")
+    add("--kernels", action="store_true", help="show torch.profiler's operators by input shape, by self time")
+    add("--threads", type=values.positive, metavar="N", help="CPU threads")
+    add("--iterations", type=values.positive, metavar="N", help="timed runs (default: until stable, or 3 seconds)")
+    add("--warmup", type=values.whole, metavar="N", help="runs before timing")
+    add("--strict", action="store_true", help="fail if an operator has no formula")
+
+
+def _training(add: Add) -> None:
+    add("--train", action="store_true", help="profile a training step")
+    add("--optimizer", type=str.lower, choices=("adamw", "adam", "sgd", "none"), help="(default: adamw)")
+    add("--lora", type=values.positive, metavar="RANK", help="freeze the model, and add adapters with peft")
+    add("--lora-targets", type=values.names, metavar="A,B", help="such as q_proj,v_proj (default: linear layers)")
+    add("--checkpointing", action="store_true", help="recompute each block's activations in the backward pass")
+    add("--accumulate", type=values.positive, metavar="N", help="batches in one optimizer step")
+
+
+def _output(add: Add) -> None:
+    add("-o", "--output", dest="files", action="append", metavar="FILE",
+        help="write .tex .pdf .typ .docx .html .xlsx .md .csv .json .txt .png or .svg; repeatable")
+    add("-f", "--format", type=str.lower,
+        help="for standard output: text, markdown, latex, latex-macros, typst, html, csv or json")
+    add("--trace", metavar="FILE", help="write a Chrome or Perfetto trace")
+    add("--page", type=str.lower, metavar="NAME", help="fit this paper: cvpr, icml, neurips, iclr, acl, ieee, ...")
+    add("--tabular-only", action="store_true", help="the bare table, without float, caption or note")
+    add("--standalone", action="store_true", help="a LaTeX document that compiles by itself")
+
+
+def _view(add: Add) -> None:
+    add("--table", type=str.lower, metavar="NAME", help="modules, architecture, operators, kernels or collectives")
+    add("--depth", type=values.whole, metavar="N", help="show modules down to this depth")
+    add("--columns", type=values.names, metavar="A,B", help="such as params,macs,macs_percent,time_ms")
+    add("--names", action="append", metavar="PATTERN", help="keep modules that match, such as 'layer*.conv1'")
+    add("--types", type=values.names, metavar="A,B", help="keep modules of these classes")
+    add("--hide", action="extend", type=values.names, metavar="A,B", help="leave out these classes, names or columns")
+    add("--sort-by", metavar="COLUMN", help="numbers largest first")
+    add("--ascending", action="store_true", help="smallest first")
+    add("--top", type=values.positive, metavar="N", help="keep the first N rows")
+    add("--group-by", type=values.lower_names, metavar="A,B", help="type; or module, operator, input_shapes")
+    add("--no-fold", dest="fold", action="store_false", help="do not fold runs of like blocks")
+    add("--nest", type=str.lower, choices=("operators", "kernels"), help="list these under each module")
+    add("--units", type=values.by_column, metavar="COLUMN=UNIT,...", help="such as macs=G,params=M")
+    add("--digits", type=values.digits, metavar="N", help="after the decimal point; or by column, as in macs=2")
+    add("--no-notes", dest="notes", action="store_false", help="leave out the notes; warnings stay")
+    add("--full-notes", dest="notes", action="store_true", help="print every note")
+    add("--no-batch-axis", dest="batch_axis", action="store_false", help="leave the batch axis out of shapes")
+    add("--rename", dest="labels", action="append", type=values.assignment, metavar="NAME=TEXT",
+        help="relabel a row or a column")
+    add("--title", help="the model's name in the document")
+    add("--caption", help="the table's caption")
+    add("--label", help="the LaTeX label")
+
+
+def _comparing(add: Add) -> None:
+    add("--baseline", metavar="NAME", help="add ratios to this model")
+    add("--extra", action="append", type=values.column_of_cells, metavar="HEADING=A,B",
+        help="a column of your own, with a value for each source: 76.1, 76.1+-0.2 or n/a")
+    add("--diff", action="store_true", help="show what changed from the first source to the second")
+
+
+def _budgets(add: Add) -> None:
+    add("--max-params", type=values.count, metavar="N", help="such as 25M")
+    add("--max-macs", type=values.count, metavar="N", help="such as 4G")
+    add("--max-peak-memory", type=values.size, metavar="SIZE", help="weights included; such as 500MB or 2GiB")
+    add("--max-latency", type=values.milliseconds, metavar="TIME", help="of the median; such as 20ms or 1.5s")
+
+
+# fmt: on
+
+GROUPS = {
+    "model": _model,
+    "input": _inputs,
+    "measuring": _measuring,
+    "training": _training,
+    "output": _output,
+    "rows and columns": _view,
+    "several sources": _comparing,
+    "budgets": _budgets,
+}

@@ -1,0 +1,1 @@
+"""Models of transformers and diffusers, from the Hugging Face hub or from a folder."""

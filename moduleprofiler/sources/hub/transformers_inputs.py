@@ -1,0 +1,170 @@
+"""The inputs of a transformers model: text, an image, sound, or text about an image."""
+
+import functools
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...capture.arguments import forward_signature
+from ...capture.tensors import tensors_in
+from ...errors import OptionError
+from ..request import Request
+from ..subject import Arguments, require
+from .pictures import blank_picture, image_processor, picture_inputs, setting
+from .place import Place
+
+TOKENS = 128
+_AUDIO_SAMPLES = 16_000
+# Inputs that describe how an image was cut up, and so must come from its processor.
+_LAYOUTS = {"image_grid_thw", "image_sizes", "spatial_shapes", "aspect_ratio_ids", "flattened_patches"}
+_LAYOUTS |= {"pixel_attention_mask", "image_position_ids"}
+
+
+class TransformersInputs:
+    def __init__(self, model: Any, place: Place, trusted: bool) -> None:
+        self._model, self._config, self._place, self._trusted = model, model.config, place, trusted
+        signature = forward_signature(model)
+        self._accepted = set(signature.parameters if signature else ())
+        main = model.main_input_name
+        self._main: str = main if isinstance(main, str) else main[0]
+        self._has_decoder = "decoder_input_ids" in self._accepted and self._config.is_encoder_decoder
+        self._is_paired = {"input_ids", "pixel_values"} <= self._accepted
+        self._has_layout = not self._accepted.isdisjoint(_LAYOUTS)
+
+    @property
+    def takes(self) -> frozenset[str]:
+        reads_text = self._main == "input_ids" or self._has_decoder or self._is_paired
+        reads_images = self._main in ("pixel_values", "flattened_patches") or self._is_paired
+        return frozenset(["tokens", "prompt"] * reads_text + ["image"] * reads_images)
+
+    def _saved(self, auto_class: str) -> Any:
+        """A tokenizer or processor that came with the model, or None."""
+        loader = getattr(require("transformers"), auto_class).from_pretrained
+        try:
+            return self._place.load(loader, trust_remote_code=self._trusted)
+        except (OSError, ValueError, ImportError, TypeError):
+            return None
+
+    @functools.cached_property
+    def _image_processor(self) -> Any:
+        return image_processor(self._config, self._place, self._trusted, self._has_layout)
+
+    def token_ids(self, request: Request) -> Tensor:
+        if request.prompt is not None:
+            tokenizer = self._saved("AutoTokenizer")
+            ids: Tensor = (
+                torch.empty(0) if tokenizer is None else tokenizer(request.prompt, return_tensors="pt").input_ids
+            )
+            # Without its files, a tokenizer knows only its special tokens.
+            if not ids.numel() or len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
+                raise OptionError(f"The prompt has no tokens, or {self._place} has no tokenizer. Use --tokens.")
+            return ids
+        text = self._config.get_text_config(decoder=True)
+        positions = getattr(text, "max_position_embeddings", None) or TOKENS
+        vocabulary = getattr(text, "vocab_size", None) or 100
+        length = request.tokens or min(TOKENS, positions if positions > 0 else TOKENS)
+        # Varied, so that a mixture of experts routes them apart, and clear of the special tokens at either end.
+        ids = torch.randint(vocabulary // 4, vocabulary // 2 + 1, (1, length))
+        return ids if self._image_token is None else ids + (ids == self._image_token)
+
+    @property
+    def _image_token(self) -> int | None:
+        tokens = (getattr(self._config, name, None) for name in ("image_token_id", "image_token_index"))
+        return next((token for token in tokens if isinstance(token, int)), None)
+
+    def _sound(self) -> dict[str, Tensor]:
+        if (extractor := self._saved("AutoFeatureExtractor")) is not None:
+            rate = getattr(extractor, "sampling_rate", _AUDIO_SAMPLES)
+            made = extractor(torch.rand(rate).numpy(), sampling_rate=rate, return_tensors="pt")
+            if self._main in made:
+                return {self._main: made[self._main]}
+        config, bins = self._config, setting(self._config, "num_mel_bins")
+        if self._main == "input_features" and bins and setting(config, "max_source_positions"):
+            return {self._main: torch.rand(1, bins, 2 * setting(config, "max_source_positions"))}
+        if self._main == "input_values":
+            frames = bins and setting(config, "max_length")
+            return {self._main: torch.rand(1, frames, bins) if frames else torch.rand(1, _AUDIO_SAMPLES)}
+        raise OptionError(f"There is no default for this model's {self._main}. Give it: --input {self._main}=SHAPE.")
+
+    def _picture(self, request: Request) -> dict[str, Tensor]:
+        made = picture_inputs(self._image_processor, self._config, request.image, self._has_layout)
+        # One picture has no padding to mask.
+        return {name: tensor for name, tensor in made.items() if name in self._accepted - {"pixel_mask"}}
+
+    def _image_with_its_tokens(self, request: Request) -> dict[str, Tensor]:
+        """An image, and the tokens that keep its place in the text."""
+        processor = self._saved("AutoProcessor")
+        if (token := getattr(processor, "boi_token", None) or getattr(processor, "image_token", None)) is not None:
+            picture = blank_picture(getattr(processor, "image_processor", None), self._config, request.image)
+            start, end = (getattr(processor, f"vision_{side}_token", "") for side in ("start", "end"))
+            made = processor(text=f"{start}{token}{end}", images=picture, return_tensors="pt")
+            if (made["input_ids"] == self._image_token).any():
+                return {name: value for name, value in made.items() if name in self._accepted}
+        inputs = self._picture(request)
+        ids = torch.full((1, self._image_token_count(inputs)), self._image_token or 0)
+        kinds: dict[str, Tensor] = {
+            name: torch.ones_like(ids) for name in ("mm_token_type_ids", "token_type_ids") if name in self._accepted
+        }
+        return {"input_ids": ids, **kinds, **inputs}
+
+    def _image_token_count(self, picture: dict[str, Tensor]) -> int:
+        """Without a processor, only the vision tower knows how many tokens an image becomes."""
+        if "image_grid_thw" in picture and (merged := getattr(self._image_processor, "merge_size", None)):
+            return int(picture["image_grid_thw"].prod() // merged**2)
+        model = self._model if hasattr(self._model, "get_image_features") else self._model.base_model
+        weight = next(model.parameters())
+        try:
+            accepted = inspect.signature(model.get_image_features).parameters
+            given = {k: v.to(weight) if v.is_floating_point() else v for k, v in picture.items() if k in accepted}
+            with torch.no_grad():
+                found = model.get_image_features(**given)
+        except Exception as error:
+            raise OptionError(
+                f"{self._place} has no processor, and its image's tokens could not be counted without one. "
+                "Save the processor beside the config, or pass --image none."
+            ) from error
+        features = tensors_in(getattr(found, "pooler_output", found))
+        return sum(tensor.numel() // tensor.shape[-1] for tensor in features)
+
+    def _text_and_image(self, request: Request) -> dict[str, Tensor]:
+        ids = self.token_ids(request)
+        if request.image == ():
+            return {"input_ids": ids}
+        if self._image_token is None:
+            return {"input_ids": ids, **self._picture(request)}
+        inputs = self._image_with_its_tokens(request)
+        length = inputs["input_ids"].shape[1]
+        for name, tensor in inputs.items():
+            if name == "input_ids":
+                inputs[name] = torch.cat([tensor, ids], 1)
+            elif name.endswith(("attention_mask", "type_ids")) and "pixel" not in name and tensor.shape[1] == length:
+                more = tensor[:, -1:].repeat_interleave(ids.shape[1], 1)
+                inputs[name] = torch.cat([tensor, more if "mask" in name else torch.zeros_like(more)], 1)
+        return inputs
+
+    def default(self, request: Request) -> Arguments:
+        if self._is_paired:
+            inputs = self._text_and_image(request)
+        elif self._main == "input_ids":
+            inputs = {"input_ids": self.token_ids(request)}
+        else:
+            inputs = self._picture(request) if "image" in self.takes else self._sound()
+        batch = {name: torch.cat([tensor] * (request.batch or 1)) for name, tensor in inputs.items()}
+        return self.complete(((), batch), request)
+
+    def complete(self, arguments: Arguments, request: Request) -> Arguments:
+        args, kwargs = arguments
+        if self._has_decoder and len(args) <= 1 and "decoder_input_ids" not in kwargs:
+            first = [*args, *kwargs.values()][0]
+            target = first if not first.is_floating_point() else self.token_ids(request).repeat(len(first), 1)
+            kwargs = {**kwargs, "decoder_input_ids": target}
+        return args, kwargs
+
+    def for_training(self, arguments: Arguments) -> Arguments:
+        args, kwargs = arguments
+        extra: dict[str, Any] = {"use_cache": False} if "use_cache" in self._accepted else {}
+        if "labels" in self._accepted and self._model.get_output_embeddings() is not None:
+            extra["labels"] = kwargs.get("decoder_input_ids", [*args, *kwargs.values()][0])
+        return args, kwargs | {name: value for name, value in extra.items() if name not in kwargs}

@@ -1,0 +1,1 @@
+from ..cli.calling import folder, run, saved  # noqa: F401
