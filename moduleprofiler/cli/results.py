@@ -11,7 +11,8 @@ from ..errors import OptionError
 from ..report.comparing.comparison import Comparison, compare
 from ..report.comparing.difference import diff
 from ..report.exportable import Exportable
-from ..report.report import Report, load
+from ..report.loading import load
+from ..report.report import Report
 from ..sources.naming import Kind, Source
 from . import values
 from .options import Options

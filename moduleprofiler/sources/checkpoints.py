@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import OptionError
-from ..records.measures import Note
+from ..records.notes import Note
 from .subject import require, warning
 
 _State = Mapping[str, Any]

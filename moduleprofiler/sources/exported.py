@@ -4,9 +4,10 @@ from pathlib import Path
 
 import torch
 
+from ..capture.execution import Arguments
 from ..errors import OptionError
 from .request import Request
-from .subject import Arguments, Subject
+from .subject import Subject
 
 
 def from_exported(path: str, request: Request) -> Subject:

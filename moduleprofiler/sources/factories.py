@@ -13,10 +13,11 @@ from typing import Any
 from torch import nn
 
 from ..capture.arguments import as_arguments
+from ..capture.execution import Arguments
 from ..capture.holders import as_model
 from ..errors import InputError, OptionError, unknown_choice
 from .request import Request
-from .subject import Arguments, Subject
+from .subject import Subject
 
 
 def _import_file(path: Path) -> ModuleType:

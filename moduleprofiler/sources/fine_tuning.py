@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from ..errors import OptionError, unknown_choice
-from ..records.measures import Note
+from ..records.notes import Note
 from .subject import remark, require
 
 

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..capture.execution import Arguments
 from ..errors import OptionError
-from ..records.measures import Note
+from ..records.notes import Note
 from .request import Request, TensorFile, TensorSpec
-from .subject import Arguments, Subject, dtype_named, warning
+from .subject import Subject, dtype_named, warning
 
 
 def _label(spec: TensorSpec) -> str:

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from ..capture import torch_private
+from ..capture.execution import Arguments
 from ..errors import OptionError
-from ..records.measures import Note
+from ..records.notes import Note
 from .checkpoints import load_checkpoint
 from .exported import from_exported
 from .factories import from_factory
@@ -19,7 +20,7 @@ from .hub.choosing import from_hub
 from .inputs import given_inputs, guessed_values
 from .naming import Kind, Source
 from .request import Request
-from .subject import Arguments, Subject, dtype_named
+from .subject import Subject, dtype_named
 from .vision import from_timm, from_torchvision
 
 _BUILDERS = {

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from ..capture.execution import Arguments
 from ..errors import OptionError, unknown_choice
-from ..records.measures import Note
+from ..records.notes import Note
 from .request import Request
 
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Built = TypeVar("Built")
 
 _DTYPE_ALIASES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp64": "float64", "int": "int64"}
@@ -43,11 +43,11 @@ class Subject:
 
 
 def remark(code: str, text: str) -> Note:
-    return Note("counts", text)
+    return Note(code, "info", "counts", text)
 
 
 def warning(code: str, text: str) -> Note:
-    return Note("counts", text)
+    return Note(code, "warning", "counts", text)
 
 
 def require(library: str, install: str | None = None) -> Any:

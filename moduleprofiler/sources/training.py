@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..capture.tensors import tensors_in
+from ..capture.objects import tensors_in
 from ..errors import OptionError
 from .preparing import Prepared
 

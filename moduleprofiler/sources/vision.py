@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
+from ..capture.execution import Arguments
 from ..errors import OptionError, unknown_choice
 from .request import Request
-from .subject import Arguments, Subject, build, loading_safely, require, warning
+from .subject import Subject, build, loading_safely, require, warning
 
 # Where the weights' own preprocessing gives no size: the one behind torchvision's published figures.
 _SIDES = {"detection": (800, 800), "optical_flow": (512, 512)}

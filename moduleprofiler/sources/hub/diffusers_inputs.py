@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ...capture.arguments import forward_signature
+from ...capture.execution import Arguments
 from ...errors import OptionError
 from ..request import Request
-from ..subject import Arguments
 
 # CLIP's, which most text encoders of images are padded to.
 _TOKENS = 77

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from ...capture.execution import Arguments
 from ...capture.holders import as_model
 from ...errors import OptionError, unknown_choice
 from ..request import Request
-from ..subject import Arguments, Subject, build, dtype_named, loading_safely, remark, require
+from ..subject import Subject, build, dtype_named, loading_safely, remark, require
 from .diffusers_inputs import DiffusersInputs
 from .place import Place
 from .quantization import stored_weights

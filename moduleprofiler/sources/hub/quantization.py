@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...errors import OptionError
-from ...records.measures import Note
+from ...records.notes import Note
 from ..request import Request
 from ..subject import remark, warning
 

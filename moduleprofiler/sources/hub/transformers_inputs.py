@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from ...capture.arguments import forward_signature
-from ...capture.tensors import tensors_in
+from ...capture.execution import Arguments
+from ...capture.objects import tensors_in
 from ...errors import OptionError
 from ..request import Request
-from ..subject import Arguments, require
+from ..subject import require
 from .pictures import blank_picture, image_processor, picture_inputs, setting
 from .place import Place
 

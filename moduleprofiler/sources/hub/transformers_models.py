@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ...errors import OptionError, unknown_choice
-from ...records.measures import Note
+from ...records.notes import Note
 from ..request import Request
 from ..subject import Subject, build, dtype_named, loading_safely, remark, require, warning
 from .place import Place
