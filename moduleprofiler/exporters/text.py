@@ -5,12 +5,13 @@ import os
 import shutil
 import sys
 import textwrap
+from dataclasses import replace
 from typing import Any
 
 from rich.cells import cell_len
 
 from ..document.document import Document
-from ..document.table import BOLD_IS_BEST, UNDERLINED_IS_SECOND, Field, Role, Row, Table
+from ..document.table import BOLD_IS_BEST, UNDERLINED_IS_SECOND, Field, Role, Row, Stack, Table
 from ..document.text import printable, shortened
 from .base import Exporter
 
@@ -69,6 +70,25 @@ def aligned_text(table: Table, row: Row, field: Field, spread_width: int) -> str
     spread = table.spread_text(row, field)
     number = table.bare_text(row, field)
     return (number if spread else aligned_digits(number, field)) + spread.ljust(spread_width)
+
+
+def _stack_lines(stack: Stack) -> list[str]:
+    lines = list(stack.lines)
+    if stack.is_bracketed:
+        lines = [f"{' ' if number else '['}{line};" for number, line in enumerate(lines)]
+        lines[-1] = f"{lines[-1][:-1]}]"
+    return [*lines[:-1], f"{lines[-1]} {stack.suffix}".rstrip()]
+
+
+def _unstacked(table: Table) -> Table:
+    """A row for each line of a cell's layers."""
+    rows = []
+    for row in table.rows:
+        cells = {key: [line for stack in stacks for line in _stack_lines(stack)] for key, stacks in row.stacks.items()}
+        for number in range(max(map(len, cells.values()), default=1)):
+            texts = {key: "".join(lines[number : number + 1]) for key, lines in cells.items()}
+            rows.append(Row({}, texts=texts) if number else replace(row, texts={**row.texts, **texts}))
+    return replace(table, rows=rows) if any(row.stacks for row in table.rows) else table
 
 
 def _branches(rows: list[Row]) -> list[str]:
@@ -149,7 +169,7 @@ class TextExporter(Exporter):
         return [line for text in texts for line in ("", *self._wrapped(text))]
 
     def render(self, document: Document) -> str:
-        table, grid, widths = self._fitted(document.table)
+        table, grid, widths = self._fitted(_unstacked(document.table))
         rights = [field.format is not None for field in table.fields]
         headings = len(grid) - len(table.all_rows)
         rule = self._plain("─" * (sum(widths) + len(_GAP) * (len(widths) - 1)))

@@ -13,6 +13,7 @@ from ..records.columns import MODULE_COLUMNS, Column
 from ..records.data import ProfileData, Record
 from ..records.saving import plain_records, to_plain
 from ..views import context, measures, plots
+from ..views.architecture import architecture_records, architecture_table
 from ..views.display import presented
 from ..views.fields import chosen_records, data_table
 from ..views.frames import to_frame
@@ -64,10 +65,14 @@ class View(Exportable):
     def _table(self) -> Table:
         if self._options.table == "modules":
             return module_table(self._data, self._outline, self._options)
+        if self._options.table == "architecture":
+            return architecture_table(self._data, self._options)
         return listing_table(self._data, chosen_listing(self._data, self._options), self._options)
 
     def _records(self) -> tuple[list[Record], list[Column]]:
         data, options = self._data, self._options
+        if options.table == "architecture":
+            return architecture_records(data, options)
         if options.table != "modules":
             chosen = chosen_listing(data, options)
             return chosen.records[: options.top], shown_columns(chosen, options, list(chosen.columns))
@@ -99,7 +104,8 @@ class View(Exportable):
         from ..exporters.figures import draw
 
         chosen = self._options.updated(options)
-        kind = chosen.table if kind == "modules" else kind
+        chosen = replace(chosen, table="modules") if chosen.table == "architecture" else chosen
+        kind = chosen.table if kind == "modules" else kind.lower()
         chart = plots.chart_of(self._data, self._outline, chosen, kind, by)
         return draw(replace(chart, title=chosen.caption or f"{chosen.title or self._data.name}: {chart.title}"), ax)
 
@@ -117,6 +123,8 @@ class View(Exportable):
         return replace(table, batch=context.batch_of(self._data))
 
     def _explorer(self) -> Explorer | None:
+        if self._options.table == "architecture":
+            return None
         return explorer_of(self._data, self._outline, self._options, self._table)
 
     def _other_listings(self) -> dict[str, Listing]:
@@ -136,12 +144,15 @@ class View(Exportable):
         data, options = self._data, self._options
         params = format_amount(Quantity.PARAMETERS, data.root["total_params"])
         macs = ("at least " if data.uncounted else "") + format_amount(Quantity.COUNT, data.root["total_macs"])
+        if options.table == "architecture":
+            return f"Architecture of {options.title or data.name}: {params} parameters and {macs} MACs."
         subject = "module type" if options.group_by == ("type",) else options.table.removesuffix("s")
         return f"Cost of {options.title or data.name} by {subject}: {params} parameters and {macs} MACs."
 
     def document(self, **options: Any) -> Document:
         view = self._with(options)
         data, chosen = view._data, view._options
+        charted = ViewOptions() if chosen.table == "architecture" else chosen
         document = Document(
             title=chosen.title or data.name,
             caption=view._caption() if chosen.caption is None else chosen.caption,
@@ -155,7 +166,7 @@ class View(Exportable):
             explorer=view._explorer,
             appendices=view._appendices,
             summaries=view._summaries,
-            charts=lambda: plots.overview_charts(data, view._outline, chosen),
+            charts=lambda: plots.overview_charts(data, view._outline, charted),
             findings=lambda: advice_of(data),
             page=lambda: page_of(data),
         )

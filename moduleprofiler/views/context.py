@@ -13,6 +13,7 @@ from ..records.shapes import format_shape
 from .modules.block_values import shown_column
 
 MACS_CONVENTION = "MACs: multiply-accumulates in matrix products, convolutions and attention, for the whole batch."
+BRIEF_MACS = "MACs: multiply-accumulates."
 FLOPS_CONVENTION = "FLOPs: 2 × MACs plus pointwise, norm and pooling work."
 _MOST_INPUTS = 4
 
@@ -145,7 +146,7 @@ def remarks_for(data: ProfileData, columns: Iterable[Column], legend: Iterable[R
     topics = topics_of(column.name for column in columns)
     remarks = [
         Remark(conditions_text(data), brief_conditions(data), rank=0),
-        Remark(MACS_CONVENTION, "MACs: multiply-accumulates.", rank=2),
+        Remark(MACS_CONVENTION, BRIEF_MACS, rank=2),
         *legend,
     ]
     if "flops" in topics:

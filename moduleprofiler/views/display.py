@@ -39,7 +39,7 @@ def unit_named(given: str, quantity: Quantity, column: str) -> str:
     return found[0]
 
 
-def _formatted(field: Field, table: Table, options: ViewOptions) -> Field:
+def unit_and_digits(field: Field, table: Table, options: ViewOptions) -> Field:
     if field.format is None:
         return field
     number_format, quantity = field.format, field.format.quantity
@@ -73,7 +73,7 @@ def displayed(table: Table, options: ViewOptions, warnings: list[str]) -> Table:
     hidden = {name.lower() for name in options.hide}
     first, *rest = table.fields
     fields = [first, *(field for field in rest if hidden.isdisjoint(_names_of(field)))]
-    fields = [_formatted(field, table, options) for field in fields]
+    fields = [unit_and_digits(field, table, options) for field in fields]
     notes, brief = table.notes, None if options.notes else table.brief_notes
     if not options.batch_axis:
         fields = [_unbatched(field, table.batch) for field in fields]

@@ -60,7 +60,7 @@ def test_html_has_every_module_and_needs_no_script(resnet):
     rows = page.select(".mp-main tbody tr")
     assert set(resnet.to_dataframe().module) == {row["data-name"] for row in rows}
     assert [row.th.get_text() for row in rows if not row.has_attr("hidden")][3:6] == ["maxpool", "layer1", "layer2"]
-    assert cells(page.select(".mp-main tfoot tr"))[0][4:6] == ["11.690", "1.81"]
+    assert cells(page.select(".mp-main tfoot tr"))[0][4:6] == ["11.690", "1.8141"]
     assert "<html" not in resnet._repr_html_()
 
 

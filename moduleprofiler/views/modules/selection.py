@@ -70,7 +70,7 @@ def to_fit(outline: Outline, values: BlockValues, count_rows: Callable[[Entry], 
 
     def stage_type(entry: Entry) -> str | None:
         run = entry.block if entry.block.is_run else outline.as_stage(entry.block)
-        return run and outline.modules[run.members[0]]["type"]
+        return None if run is None else str(outline.modules[run.members[0]]["type"])
 
     def is_dominant(entry: Entry) -> bool:
         # One stage among several of its kind stays closed like them, however large.

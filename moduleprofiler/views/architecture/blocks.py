@@ -1,0 +1,146 @@
+"""The lines inside a block's brackets."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from ...records.shapes import Shape
+from .layers import Heads, Kind, Layer, Layers, elements
+
+GATE, BRANCH = "SE", "+ "
+
+
+def _is_shortcut(layer: Layer, layers: Sequence[Layer], takes: Shape, gives: Shape) -> bool:
+    """A 1×1 projection that gives the block's output straight from its input, beside a longer path that does too."""
+    others = [other for other in layers if other is not layer and other.kind is Kind.CONVOLUTION]
+    if not (layer.is_pointwise and takes != gives and layer.output == gives and layer.input[:2] == takes[:2]):
+        return False
+    rivals = [other for other in others if other.output == gives]
+    # Of two that fit, as in a block that keeps its input's width until its last layer, the later is the shortcut.
+    return len(others) > 1 and any(
+        r.input[:2] != takes[:2] or r.text != layer.text or r.order < layer.order for r in rivals
+    )
+
+
+def _is_gate(layer: Layer, takes: Shape, gives: Shape) -> bool:
+    """It works on one pooled vector, in a block whose input and output are maps: squeeze-and-excitation."""
+    is_vector = len(layer.output) == 2 or elements(layer.output[2:]) == 1
+    return is_vector and min(len(takes), len(gives)) > 2 and elements(takes[2:]) > 1 and elements(gives[2:]) > 1
+
+
+def _text(layer: Layer, in_map: bool) -> str:
+    """Papers write a linear layer over a map's channels as a 1×1 convolution."""
+    if layer.kind is Kind.LINEAR and in_map and len(layer.input) > 3:
+        return f"{'×'.join('1' * (len(layer.input) - 2))}, {layer.features[1]}"
+    return layer.text
+
+
+def with_branches(layers: Sequence[Layer]) -> Iterator[Layer]:
+    """Marks each layer that cannot take the last one's output, and takes what an earlier one took."""
+    taken: set[Shape] = set()
+    last: Layer | None = None
+    for layer in layers:
+        is_map = layer.is_channels_first and elements(layer.input[2:]) > 1
+        is_branch = is_map and last is not None and layer.input[:2] != last.output[:2] and layer.input in taken
+        yield replace(layer, text=f"{BRANCH}{layer.text}") if is_branch else layer
+        if is_map and elements(layer.output[2:]) > 1:
+            taken.add(layer.input)
+            last = layer
+
+
+def _plain_lines(layers: Sequence[Layer], takes: Shape, gives: Shape) -> Iterator[str]:
+    in_map = any(layer.kind is Kind.CONVOLUTION for layer in layers)
+    has_shortcut = any(_is_shortcut(layer, layers, takes, gives) for layer in layers)
+    kept = [
+        layer
+        for layer in layers
+        if not _is_shortcut(layer, layers, takes, gives) and not (has_shortcut and layer.kind is Kind.POOL)
+    ]
+    for is_gate, run in groupby(with_branches(kept), lambda layer: in_map and _is_gate(layer, takes, gives)):
+        members = list(run)
+        yield from [GATE] if is_gate and len(members) > 1 else (_text(layer, in_map) for layer in members)
+
+
+def _mlp_size(linears: Sequence[Layer]) -> tuple[str, list[Layer]] | None:
+    """The text of the first MLP among these layers, and the layers that it consists of."""
+    for down in linears:
+        hidden, width = down.features
+        ups = [up for up in linears if up is not down and up.features in ((width, hidden), (width, 2 * hidden))]
+        if ups and (hidden > width or (len(linears) <= 3 and down is linears[-1])):
+            downs = [other for other in linears if other.features == down.features and other not in ups] or [down]
+            is_gated = len(ups) > len(downs) or ups[0].features[1] > hidden
+            return f"{'gated ' * is_gated}MLP {hidden}", [*ups, *downs]
+    return None
+
+
+def _window_text(heads: Heads, takes: Shape, whole: Shape) -> list[str]:
+    """Attention within windows has a square number of queries, and not as many as the map has places."""
+    side = math.isqrt(heads.queries)
+    is_map = len(takes) > 3 or (len(takes) == 3 and heads.queries not in takes[:2])
+    is_whole_map = len(whole) > 3 and whole[1] == heads.count * heads.size and elements(whole[2:]) == heads.queries
+    return [f"window {side}×{side}"] if is_map and not is_whole_map and side > 1 and side**2 == heads.queries else []
+
+
+def _attention_lines(layer: Layer, inner: Sequence[Layer], takes: Shape, *, is_first: bool) -> list[str]:
+    assert layer.heads is not None
+    heads, linears = layer.heads, [other for other in inner if other.kind is Kind.LINEAR]
+    width = linears[0].features[0] if linears else heads.count * heads.size
+    shared = heads.shared_count
+    sizes = sorted(linear.features[1] for linear in linears[:3])
+    # Keys and values that were repeated for each head show only in the sizes of their projections.
+    if len(sizes) == 3 and sizes[0] == sizes[1] < sizes[2] == heads.count * heads.size and not sizes[0] % heads.size:
+        shared = sizes[0] // heads.size
+    count = f"{heads.count} head{'s' * (heads.count != 1)}" + f" ({shared} KV)" * (shared != heads.count)
+    if not is_first and heads.queries != heads.keys:
+        return [f"cross-attention, {count}"]
+    return [*_window_text(heads, takes, layer.input), f"width {width}, {count}"]
+
+
+def _scope(layer: Layer, block: int, found: Layers) -> int:
+    """The module that holds an attention's projections: the nearest with weights."""
+    outline, index = found.outline, layer.module
+    while index != block and not outline.modules[index]["total_params"]:
+        index = outline.parents[index]
+    return index
+
+
+def _transformer_lines(layers: Sequence[Layer], block: int, found: Layers, takes: Shape, gives: Shape) -> Iterator[str]:
+    """Each attention and each MLP is one line, in place of its linear layers."""
+    outline = found.outline
+    attentions = [layer for layer in layers if layer.kind is Kind.ATTENTION]
+    lines: list[tuple[float, list[str]]] = []
+    rest = [layer for layer in layers if layer.kind is not Kind.ATTENTION]
+    for attention in attentions:
+        scope = set(outline.descendants([_scope(attention, block, found)]))
+        inner = [layer for layer in rest if layer.module in scope]
+        # Where one module does all, the wide layers in it are the MLP.
+        mlp = _mlp_size([layer for layer in inner if layer.kind is Kind.LINEAR]) if block in scope else None
+        inner = [layer for layer in inner if not (mlp and layer in mlp[1])]
+        rest = [layer for layer in rest if layer not in inner]
+        lines.append((attention.order, _attention_lines(attention, inner, takes, is_first=attention is attentions[0])))
+    for _, group in groupby(list(rest), lambda layer: sum(a.order < layer.order for a in attentions)):
+        linears = [layer for layer in group if layer.kind is Kind.LINEAR]
+        while mlp := _mlp_size(linears):
+            copies = sum(
+                layer.features == mlp[1][-1].features for layer in mlp[1] if layer.features[0] != layer.features[1]
+            )
+            lines.append((mlp[1][0].order, [mlp[0] + f" ×{copies}" * (copies > 1)]))
+            linears, rest = ([layer for layer in some if layer not in mlp[1]] for some in (linears, rest))
+    # What remains of the linear layers projects attention's output, routes tokens or conditions the block.
+    has_experts = any(layer.kind is Kind.EXPERTS for layer in rest)
+    minor = (Kind.LINEAR, Kind.EMBEDDING, *[Kind.OTHER] * has_experts)
+    for _, group in groupby(
+        [la for la in rest if la.kind not in minor], lambda la: sum(o < la.order for o, _ in lines)
+    ):
+        others = list(group)
+        lines.append((others[0].order, list(_plain_lines(others, takes, gives))))
+    for _, texts in sorted(lines, key=lambda item: item[0]):
+        yield from texts
+
+
+def block_lines(block: int, found: Layers, takes: Shape, gives: Shape) -> tuple[str, ...]:
+    layers = found.under(block)
+    if any(layer.kind is Kind.ATTENTION for layer in layers):
+        return tuple(_transformer_lines(layers, block, found, takes, gives))
+    return tuple(_plain_lines(layers, takes, gives))

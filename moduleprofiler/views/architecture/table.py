@@ -1,0 +1,192 @@
+"""Stages as rows: of one model with their cost, or of several side by side."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ...document.document import Document
+from ...document.numbers import column_format
+from ...document.table import Field, Role, Row, Stack, Table
+from ...records.columns import Column, by_name, text
+from ...records.data import ProfileData, Record
+from ...records.saving import plain_records
+from .. import context
+from ..context import Remark
+from ..display import presented, unit_and_digits
+from ..fields import data_table, make_table
+from ..modules.block_values import SUMMED, BlockValues
+from ..modules.outline import Block, Cover, Outline
+from ..options import ViewOptions
+from ..record_rows import pick_columns
+from .stages import Stage, stages_of
+
+_KEYS = by_name(text("stage", "Stage"), text("output", "Output"), text("layers", "Layers"))
+_SUBJECT = "the table of the architecture"
+_OMITTED = Remark(
+    "Norms, activations and shortcuts are counted, but not listed.", "Norms and shortcuts are not listed."
+)
+# Each notation is explained only where a line has it.
+_NOTATIONS = {
+    "depthwise": Remark("d: depthwise.", "d: depthwise.", rank=1),
+    "groups": Remark("G: groups.", "G: groups.", rank=1),
+    "branch": Remark("+: a parallel branch.", "+: a parallel branch.", rank=1),
+    "gate": Remark("SE: squeeze-and-excitation.", "SE: squeeze-and-excitation.", rank=1),
+}
+
+
+def _check(options: ViewOptions) -> None:
+    options.refuse(
+        _SUBJECT, "depth", "names", "types", "rows", "sort_by", "ascending", "top", "group_by", "fold", "nest"
+    )
+
+
+def _text(stacks: Iterable[Stack]) -> str:
+    return "; ".join(stack.text for stack in stacks)
+
+
+def _legend(stages: Iterable[Stage]) -> list[Remark]:
+    used = {notation for stage in stages for notation in stage.notations}
+    return [*(remark for notation, remark in _NOTATIONS.items() if notation in used), _OMITTED]
+
+
+def _amounts(options: ViewOptions) -> list[Column]:
+    names = [name.lower().removeprefix("total_") for name in options.columns or ("params", "macs")]
+    return [column for column in pick_columns(_KEYS | SUMMED, names) if column.name not in _KEYS]
+
+
+def _stage_records(stages: Sequence[Stage], outline: Outline, amounts: Sequence[Column]) -> list[Record]:
+    values = BlockValues(outline, [column.name for column in amounts])
+    return [
+        {"stage": stage.name, "output": stage.output, "layers": _text(stage.stacks)}
+        | values.of(Block(stage.name, stage.name, stage.modules, cover=Cover.OWN))
+        for stage in stages
+    ]
+
+
+def architecture_records(data: ProfileData, options: ViewOptions) -> tuple[list[Record], list[Column]]:
+    _check(options)
+    outline, amounts = Outline(data.modules), _amounts(options)
+    return _stage_records(stages_of(data, outline), outline, amounts), [*_KEYS.values(), *amounts]
+
+
+def architecture_table(data: ProfileData, options: ViewOptions) -> Table:
+    _check(options)
+    outline, amounts = Outline(data.modules), _amounts(options)
+    stages = stages_of(data, outline)
+    rows = [
+        Row(record, label=options.labels.get(stage.name), starts_group=True, stacks={"layers": stage.stacks})
+        for stage, record in zip(stages, _stage_records(stages, outline, amounts), strict=True)
+    ]
+    footer = Row({column.name: outline.sums(column.name)[0] for column in amounts}, Role.TOTAL, label="Total")
+    remarks = context.remarks_for(data, amounts, _legend(stages))
+    table = make_table(
+        "Architecture",
+        [*_KEYS.values(), *amounts],
+        rows,
+        footer,
+        labels=options.labels,
+        notes=context.full_notes(remarks),
+        brief_notes=context.brief_notes(remarks),
+    )
+    return replace(table, fields=[replace(f, is_centred=f.key in ("output", "layers")) for f in table.fields])
+
+
+def _in_order(sequences: Iterable[Sequence[str]]) -> list[str]:
+    """All the names, each after those that precede it in its own sequence."""
+    merged: list[str] = []
+    for names in sequences:
+        for position, name in enumerate(names):
+            if name not in merged:
+                later = [merged.index(other) for other in names[position + 1 :] if other in merged]
+                merged.insert(min(later, default=len(merged)), name)
+    return merged
+
+
+def _variant_row(values: Record, cells: Mapping[str, tuple[Stack, ...]]) -> Row:
+    is_shared = len(set(cells.values())) == 1 and not any(s.is_bracketed for s in next(iter(cells.values())))
+    return Row(
+        values | {key: _text(stacks) for key, stacks in cells.items()},
+        stacks={key: stacks for key, stacks in cells.items() if stacks},
+        spans={next(iter(cells)): len(cells)} if is_shared else {},
+    )
+
+
+def _variant_rows(name: str, stages: Mapping[str, Stage | None], label: str | None) -> Iterator[Row]:
+    """Layers with which all variants begin a stage stand once, across their columns."""
+    outputs = [stage.output if stage else "–" for stage in stages.values()]
+    output = outputs[0] if len(set(outputs)) == 1 else " / ".join(outputs)
+    cells = {key: stage.stacks if stage else () for key, stage in stages.items()}
+    shared = 0
+    for stacks in zip(*cells.values(), strict=False):
+        if len(set(stacks)) > 1 or stacks[0].is_bracketed:
+            break
+        shared += 1
+    parts = [{key: stacks[:shared] for key, stacks in cells.items()}, {k: s[shared:] for k, s in cells.items()}]
+    for position, part in enumerate(part for part in parts if any(part.values())):
+        row = _variant_row({"stage": name, "output": output}, part)
+        row.starts_group, row.label = not position, label
+        row.texts = {"stage": "", "output": ""} if position else {}
+        yield row
+
+
+def _total_row(column: Column, totals: Mapping[str, float | None], options: ViewOptions) -> Row:
+    assert column.quantity is not None
+    automatic = column_format(column.quantity, totals.values(), resolve_smallest=True)
+    field = Field(column.name, options.labels.get(column.name, column.heading), automatic)
+    field = unit_and_digits(
+        field, Table("", [field], [Row({column.name: total}) for total in totals.values()]), options
+    )
+    assert field.format is not None
+    return Row(
+        {"stage": field.heading, "output": ""} | {key: field.format.text(total) for key, total in totals.items()}
+    )
+
+
+def _side_by_side(profiles: Mapping[str, ProfileData], options: ViewOptions) -> Table:
+    outlines = {name: Outline(data.modules) for name, data in profiles.items()}
+    # A model may be called anything, so a key that is taken gets a space.
+    keys = {name: f"{name} " if name in ("stage", "output") else name for name in profiles}
+    stages = {keys[name]: {s.name: s for s in stages_of(data, outlines[name])} for name, data in profiles.items()}
+    rows = [
+        row
+        for name in _in_order([list(found) for found in stages.values()])
+        for row in _variant_rows(
+            name, {key: found.get(name) for key, found in stages.items()}, options.labels.get(name)
+        )
+    ]
+    for position, column in enumerate(c for c in _amounts(options) if not options.hides(c.name)):
+        totals = {keys[name]: outline.sums(column.name)[0] for name, outline in outlines.items()}
+        rows.append(_total_row(column, totals, options))
+        rows[-1].starts_group = not position
+    fields = [
+        Field(c.name, options.labels.get(c.name, c.heading), is_centred=c.name == "output") for c in _KEYS.values()
+    ]
+    fields[2:] = [Field(key, options.labels.get(name, name), is_centred=True) for name, key in keys.items()]
+    inputs = {name: context.brief_conditions(data) for name, data in profiles.items()}
+    conditions = set(inputs.values()) if len(set(inputs.values())) == 1 else [f"{n}: {t}" for n, t in inputs.items()]
+    remarks = [Remark(sentence, sentence, rank=0) for sentence in conditions]
+    remarks += [Remark(context.MACS_CONVENTION, context.BRIEF_MACS, rank=2)]
+    remarks += _legend(stage for found in stages.values() for stage in found.values())
+    return Table("Architecture", fields, rows, None, context.full_notes(remarks), context.brief_notes(remarks))
+
+
+def architecture_document(profiles: Mapping[str, ProfileData], options: ViewOptions) -> Document:
+    """Several models, each in a column. The data has a row for each stage of each model."""
+    _check(options)
+    profiles = {name: data for name, data in profiles.items() if not options.hides(name)} or profiles
+    columns = [text("model", "Model"), *_KEYS.values(), *_amounts(options)]
+
+    def records() -> list[Record]:
+        return [{"model": n, **r} for n, data in profiles.items() for r in architecture_records(data, options)[0]]
+
+    names = [options.labels.get(name, name) for name in profiles]
+    listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    document = Document(
+        title=options.title or "Architectures",
+        caption=f"Architecture of {options.title or listed}." if options.caption is None else options.caption,
+        label=options.label,
+        table=lambda: _side_by_side(profiles, options),
+        data=lambda: data_table("Stages", columns, records()),
+        plain=lambda: {"rows": plain_records(records())},
+        warnings=[f"{name}: {warning}" for name, data in profiles.items() for warning in context.warnings_of(data)],
+    )
+    return presented(document, options)
