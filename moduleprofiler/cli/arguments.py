@@ -36,11 +36,19 @@ def _inputs(add: Add) -> None:
 def _measuring(add: Add) -> None:
     add("--dry-run", action="store_true", help="counts and memory only; a library model is built without weights")
     add("--no-timing", action="store_true", help="counts only")
+    add("--autocast", type=str.lower, metavar="DTYPE", help="run under autocast: bfloat16 or float16")
     add("--kernels", action="store_true", help="show torch.profiler's operators by input shape, by self time")
     add("--threads", type=values.positive, metavar="N", help="CPU threads")
     add("--iterations", type=values.positive, metavar="N", help="timed runs (default: until stable, or 3 seconds)")
     add("--warmup", type=values.whole, metavar="N", help="runs before timing")
     add("--strict", action="store_true", help="fail if an operator has no formula")
+
+
+def _imagining(add: Add) -> None:
+    add("--target", type=str.lower, metavar="cuda", help="a dry run, as an NVIDIA GPU would run the model; needs none")
+    add("--weights", type=str.lower, choices=("int4", "int8", "fp8", "none"),
+        help="a dry run, as if linear layers but the head were stored so; none sets a config's quantisation aside")
+    add("--cache", type=str.lower, choices=("int4", "int8", "fp8"), help="the same for the key-value cache")
 
 
 def _training(add: Add) -> None:
@@ -108,6 +116,7 @@ GROUPS = {
     "model": _model,
     "input": _inputs,
     "measuring": _measuring,
+    "dry runs": _imagining,
     "training": _training,
     "output": _output,
     "rows and columns": _view,

@@ -69,8 +69,8 @@ def _run_slips(options: Options) -> Iterator[str]:
             yield f"{flags[name]} needs a timed run."
     if request.shapes_only and options.needs_kernels:
         yield "A dry run runs no kernel, so it has no kernels to show and no trace."
-    if request.dry_run and request.device not in (None, "cpu", "meta"):
-        yield f"A dry run uses no device, so --device {request.device} does not apply."
+    if request.shapes_only and (request.device or "cpu").partition(":")[0] not in ("cpu", "meta", "cuda"):
+        yield f"A dry run imitates only the CPU or CUDA, so --device {request.device} does not apply."
 
 
 def _comparing_slips(options: Options) -> Iterator[str]:

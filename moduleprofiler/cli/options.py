@@ -18,6 +18,7 @@ class Measuring:
     iterations: int | None = None
     warmup: int | None = None
     strict: bool = False
+    autocast: str | None = None
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ def _row_names(sources: Sequence[Source]) -> list[str]:
 
 def _result_of(source: Source, options: Options) -> Exportable:
     if source.kind is Kind.SAVED:
-        return load(source.name)
+        saved: Exportable = load(source.name)
+        return saved
     from .running import profile_source
 
     # What a model or a library prints is not data.

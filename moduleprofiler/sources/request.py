@@ -31,6 +31,9 @@ class Request:
     device: str | None = None
     dtype: str | None = None
     dry_run: bool = False
+    # The device that a dry run imitates.
+    target: str | None = None
+    cache: str | None = None
     # How linear layers are taken to be stored. "none" sets aside what the model's config says.
     weights: str | None = None
 
@@ -53,7 +56,8 @@ class Request:
     @property
     def shapes_only(self) -> bool:
         """Whether no kernel will run."""
-        return self.dry_run or self.device == "meta"
+        imagined = self.target or self.cache or self.weights not in (None, "none")
+        return bool(self.dry_run or imagined or self.device == "meta")
 
     @property
     def weightless(self) -> bool:

@@ -10,10 +10,10 @@ from ..errors import OptionError
 from .preparing import Prepared
 
 
-def training_step(prepared: Prepared) -> Callable[[], Tensor]:
+def training_step(prepared: Prepared, batches: int) -> Callable[[], Tensor | None]:
     call, args, kwargs = prepared.call, prepared.args, prepared.kwargs
 
-    def step() -> Tensor:
+    def loss() -> Tensor:
         """The model's own loss, or else the sum of its outputs."""
         output = call(*args, **kwargs)
         losses = [
@@ -25,7 +25,11 @@ def training_step(prepared: Prepared) -> Callable[[], Tensor]:
             raise OptionError("No output of the model needs a gradient, so there is nothing to train.")
         return sum(losses[1:], losses[0])
 
-    return step
+    def accumulate() -> None:
+        for _ in range(batches):
+            (loss() / batches).backward()
+
+    return loss if batches == 1 else accumulate
 
 
 def optimizer_named(name: str | None, model: nn.Module) -> torch.optim.Optimizer | None:

@@ -20,11 +20,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(workers|pin_memory|LeafSpec|s
 def train_with_transformers(folder, callbacks, fail_at=None):
     """Three steps, each of two batches of two sequences of six tokens."""
     torch.manual_seed(0)
-    model = hf.LlamaForCausalLM(hf.LlamaConfig(**DECODER, attention_dropout=0.1, hidden_act="gelu"))
+    model = hf.LlamaForCausalLM(hf.LlamaConfig(**DECODER, attention_dropout=0.1))
     calls = iter(range(100))
     model.lm_head.register_forward_hook(lambda *_: 1 / 0 if next(calls) == fail_at else None)
     settings = {"max_steps": 3, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
-    settings |= {"save_strategy": "no", "report_to": [], "disable_tqdm": True, "use_cpu": True, "optim": "adamw_torch"}
+    settings |= {"save_strategy": "no", "report_to": [], "disable_tqdm": True, "use_cpu": True}
     data = [{"input_ids": row, "labels": row} for row in ids(6, 12)]
     trainer = hf.Trainer(model, hf.TrainingArguments(folder, **settings), train_dataset=data, callbacks=callbacks)
     trainer.train()

@@ -33,3 +33,12 @@ def test_checkpointing_trades_work_for_memory(saved, llama, folder, own):
     assert checkpointed.memory.saved_bytes < plain.memory.saved_bytes / 2
     assert checkpointed.data.root["total_macs"] == plain.data.root["total_macs"]
     assert checkpointed.data.root["total_backward_macs"] > plain.data.root["total_backward_macs"]
+
+
+def test_accumulation_repeats_the_batch_and_not_its_memory(saved, folder):
+    (folder / "blocks.py").write_text(BLOCKS)
+    one, three = (saved(f"blocks.py:build -i 512x8 --train --no-timing --accumulate {n}") for n in (1, 3))
+    forward = 4 * 2 * 512 * 8 * 64
+    # The first layer's input needs no gradient.
+    assert (three.macs, three.data.root["total_backward_macs"]) == (3 * forward, 3 * (2 * forward - 512 * 8 * 64))
+    assert three.memory.peak_bytes <= one.memory.peak_bytes + one.memory.gradient_bytes + 64
