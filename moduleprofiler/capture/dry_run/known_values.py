@@ -1,87 +1,105 @@
-"""Real values kept beside small meta tensors that derive only from real inputs and constants."""
+"""Real values kept beside meta tensors that derive only from real inputs, constants and stated assumptions."""
 
 import weakref
+from collections.abc import Hashable, Iterable
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
-# Enough for an attention mask or an image, and too little to matter to the time or the memory of a run.
-_MOST_BYTES = 1 << 23
-_META = torch.device("meta")
+from ..tensors import plain_parts
+from .layouts import META
 
-
-def is_small(tensor: Tensor) -> bool:
-    return tensor.layout == torch.strided and tensor.untyped_storage().nbytes() <= _MOST_BYTES
+NOTHING: frozenset[Hashable] = frozenset()
 
 
-def _view_like(storage: torch.UntypedStorage, like: Tensor) -> Tensor:
+def _view_like(storage: UntypedStorage, like: Tensor) -> Tensor:
     empty = torch.empty(0, dtype=like.dtype, device=storage.device)
     return empty.set_(storage, like.storage_offset(), like.shape, like.stride())
+
+
+def can_have_twin(tensor: Tensor) -> bool:
+    return not (tensor.is_meta or tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested)
 
 
 class KnownValues:
     """Values are kept by storage, so that views and writes through views need no care."""
 
-    def __init__(self) -> None:
-        self._real = weakref.WeakKeyDictionary[torch.UntypedStorage, torch.UntypedStorage]()
-        self._twins = weakref.WeakKeyDictionary[torch.UntypedStorage, torch.UntypedStorage]()
-        self._borrowed = weakref.WeakSet[torch.UntypedStorage]()
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._real = weakref.WeakKeyDictionary[UntypedStorage, UntypedStorage]()
+        self._twins = weakref.WeakKeyDictionary[UntypedStorage, UntypedStorage]()
+        self._borrowed = weakref.WeakSet[UntypedStorage]()
         # Real memory that the model meant to overwrite with values that do not exist.
-        self._stale = weakref.WeakSet[torch.UntypedStorage]()
+        self._stale = weakref.WeakSet[UntypedStorage]()
+        self._premises = weakref.WeakKeyDictionary[UntypedStorage, frozenset[Hashable]]()
+
+    def is_small(self, tensor: Tensor) -> bool:
+        return tensor.layout is torch.strided and tensor.untyped_storage().nbytes() <= self._most_bytes
 
     def twin(self, tensor: Tensor, *, known: bool = True) -> Tensor:
         """A meta tensor laid out like a real one, sharing memory wherever the real one does."""
-        if tensor.is_meta or tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        if not can_have_twin(tensor):
             return tensor
         real = tensor.untyped_storage()
         storage = self._twins.get(real)
-        if storage is None:
-            # The usual case, a tensor that fills its storage, has a quicker way.
-            whole = (
-                torch.empty_like(tensor, device=_META)
-                if tensor.is_contiguous() and tensor.nbytes == real.nbytes()
-                else None
-            )
-            storage = torch.UntypedStorage(real.nbytes(), device=_META) if whole is None else whole.untyped_storage()
-            self._twins[real] = storage
-            if known and is_small(tensor):
-                self._real[storage] = real
-                self._borrowed.add(storage)
-            if whole is not None:
-                return whole
-        return _view_like(storage, tensor)
+        if storage is not None:
+            return _view_like(storage, tensor)
+        if tensor.is_contiguous() and tensor.nbytes == real.nbytes():  # The usual case has a quicker way.
+            twin = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=META)
+        else:
+            twin = _view_like(UntypedStorage(real.nbytes(), device=META), tensor)
+        storage = self._twins[real] = twin.untyped_storage()
+        if known and real.nbytes() <= self._most_bytes:
+            self._real[storage] = real
+            self._borrowed.add(storage)
+        return twin
 
     def is_real(self, tensor: Tensor) -> bool:
-        return not tensor.is_meta and not (
-            self._stale and tensor.layout == torch.strided and tensor.untyped_storage() in self._stale
-        )
+        return not tensor.is_meta and not (self._stale and _storage_of(tensor) in self._stale)
 
     def knows(self, tensor: Tensor) -> bool:
         if not tensor.is_meta:
             return self.is_real(tensor)
-        return tensor.layout == torch.strided and tensor.untyped_storage() in self._real
+        return tensor.layout is torch.strided and tensor.untyped_storage() in self._real
 
     def value(self, tensor: Tensor) -> Tensor:
         return _view_like(self._real[tensor.untyped_storage()], tensor).cpu() if tensor.is_meta else tensor
 
-    def own(self, tensor: Tensor) -> None:
+    def premises(self, tensors: Iterable[Tensor]) -> frozenset[Hashable]:
+        """The assumptions that these tensors' values rest on."""
+        if not self._premises:
+            return NOTHING
+        return NOTHING.union(
+            *(self._premises.get(t.untyped_storage(), NOTHING) for t in tensors if t.layout is torch.strided)
+        )
+
+    def own(self, tensor: Tensor, premises: frozenset[Hashable]) -> None:
         """Prepare to write a known value, without touching the user's memory."""
         storage = tensor.untyped_storage()
         if storage in self._borrowed and storage in self._real:
             self._borrowed.discard(storage)
             self._real[storage] = self._real[storage].cpu().clone()
+        if premises:
+            self._premises[storage] = premises
 
-    def learn(self, tensor: Tensor, value: Tensor) -> None:
-        """Record the value of a meta tensor that fills its storage."""
+    def learn(self, tensor: Tensor, value: Tensor, premises: frozenset[Hashable] = NOTHING) -> None:
+        """Record the value of a meta tensor. Any more of its storage is taken to be zero."""
         storage = tensor.untyped_storage()
         self._borrowed.discard(storage)
-        self._real[storage] = torch.UntypedStorage(storage.nbytes())
+        self._real[storage] = torch.zeros(storage.nbytes(), dtype=torch.uint8, device="cpu").untyped_storage()
         self.value(tensor).copy_(value)
+        if premises or storage in self._premises:
+            self._premises[storage] = premises
 
     def forget(self, tensor: Tensor) -> None:
-        if tensor.layout != torch.strided:
-            return
-        if not tensor.is_meta:
-            self._stale.add(tensor.untyped_storage())
+        if not tensor.is_meta and (storage := _storage_of(tensor)) is not None:
+            self._stale.add(storage)
             tensor = self.twin(tensor)
-        self._real.pop(tensor.untyped_storage(), None)
+        if tensor.layout is torch.strided:
+            self._real.pop(tensor.untyped_storage(), None)
+
+
+def _storage_of(tensor: Tensor) -> UntypedStorage | None:
+    """Where the values are."""
+    parts = plain_parts(tensor)
+    return parts[-1].untyped_storage() if parts else None

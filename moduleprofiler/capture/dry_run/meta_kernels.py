@@ -1,17 +1,23 @@
 """Works out the shapes of an operator's results. torch does this in slow Python, so answers are remembered."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...costs.call import Call, is_sparse
-from ..tensors import ATOMS
+from ..objects import ATOMS
 from ..watching.operators import Operator
+from .device_kernels import kernels_for, sparse_product
+from .layouts import META
 
-_META = torch.device("meta")
+UNKNOWN = object()
+# For each device and default dtype. They hold no tensors, and are kept from one run to the next.
+_RECIPES: dict[Hashable, dict[Hashable, Any]] = {}
+_MOST_RECIPES = 20_000
+_SPARSE_PRODUCTS = ("aten::mm", "aten::mv", "aten::addmm", "aten::_sparse_addmm")
 _KEYS = ATOMS | {torch.layout, torch.memory_format}
 
 
@@ -61,12 +67,14 @@ def _recipe(result: Any, call: Call) -> Any:
         raise LookupError
     if any(t.layout == torch.strided and t.untyped_storage() is result.untyped_storage() for t in call.inputs):
         raise LookupError
+    if result.untyped_storage().nbytes() > result.nbytes:  # It keeps more memory than it shows.
+        raise LookupError
     return _Layout(result.shape, result.stride(), result.dtype)
 
 
 def _follow(recipe: Any, args: Any) -> Any:
     if isinstance(recipe, _Layout):
-        return torch.empty_strided(recipe.shape, recipe.stride, dtype=recipe.dtype, device=_META)
+        return torch.empty_strided(recipe.shape, recipe.stride, dtype=recipe.dtype, device=META)
     if isinstance(recipe, _SameAs):
         return args[recipe.position]
     if isinstance(recipe, list):
@@ -74,98 +82,46 @@ def _follow(recipe: Any, args: Any) -> Any:
     return recipe
 
 
-def _packed_linear(call: Call) -> Tensor:
-    weight, _ = call.args[1].unpack()
-    return call.first.new_empty(*call.first.shape[:-1], weight.size(0))
-
-
-def _flex_attention(call: Call) -> tuple[Tensor, ...]:
-    query, _, value = call.args[:3]
-    statistics = [query.new_empty(query.shape[:-1], dtype=torch.float32) for _ in range(2)]
-    # Later releases return each row's maximum as well as its log-sum.
-    extras = 2 if hasattr(torch.nn.attention.flex_attention, "AuxRequest") else 1
-    return query.new_empty(*query.shape[:-1], value.size(-1)), *statistics[:extras]
-
-
-def _grouped_product(call: Call) -> Tensor:
-    # torch's own meta kernel accepts only what its CUDA kernel does, which is bfloat16.
-    left, right = call.inputs[:2]
-    groups = {(2, 2): (call.get("offs").size(0),) if call.has("offs") else (), (3, 3): left.shape[:1]}
-    shape = (*groups.get((left.dim(), right.dim()), ()), left.size(-2), right.size(-1))
-    return left.new_empty(shape, dtype=call.get("out_dtype") or left.dtype)
-
-
-def _pack_sequences(call: Call) -> tuple[Tensor, Tensor]:
-    padded, lengths = call.inputs
-    if lengths.is_meta:
-        raise NotImplementedError
-    sizes = (lengths > torch.arange(int(lengths.max()))[:, None]).sum(1)
-    return padded.new_empty(int(lengths.sum()), *padded.shape[2:]), sizes
-
-
-def _masked_select(call: Call) -> Tensor:
-    source, mask = call.inputs
-    if mask.is_meta:
-        raise NotImplementedError
-    return source.new_empty(int(mask.expand(torch.broadcast_shapes(source.shape, mask.shape)).sum()))
-
-
-def _batch_norm(call: Call) -> tuple[Tensor, ...]:
-    # torch's own takes over a millisecond, and makes statistics that no real kernel keeps in eval mode.
-    source, statistics = call.first, call.get("running_mean")
-    if statistics is not None and statistics.numel() != source.size(1):
-        raise RuntimeError(f"running_mean should contain {source.size(1)} elements not {statistics.numel()}")
-    size = source.size(1) if call.get("training") else 0
-    dtype = torch.promote_types(source.dtype, torch.float32)
-    return torch.empty_like(source), source.new_empty(size, dtype=dtype), source.new_empty(size, dtype=dtype)
-
-
-def _sparse_product(call: Call) -> Tensor:
-    # The sparse operand stays real, so its stored elements can be counted.
-    left, right = call.inputs[-2:]
-    return torch.empty(*left.shape[:-1], *right.shape[1:], dtype=right.dtype, device=_META)
-
-
-_SPARSE_PRODUCTS = ("aten::mm", "aten::mv", "aten::addmm", "aten::_sparse_addmm")
-_OWN_KERNELS: dict[str, Callable[[Call], Any]] = {
-    "aten::_weight_norm_interface_backward": lambda call: tuple(map(torch.empty_like, call.args[1:3])),
-    "aten::native_batch_norm": _batch_norm,
-    "aten::_pack_padded_sequence": _pack_sequences,
-    "aten::masked_select": _masked_select,
-    "quantized::linear_dynamic": _packed_linear,
-    "quantized::linear_relu_dynamic": _packed_linear,
-    "quantized::linear_dynamic_fp16": _packed_linear,
-    "higher_order::flex_attention": _flex_attention,
-    "aten::_grouped_mm": _grouped_product,
-}
-
-
 class MetaKernels:
-    def __init__(self) -> None:
-        self._recipes: dict[Hashable, tuple[int, Any]] = {}
+    def __init__(self, device: str) -> None:
+        self._own = kernels_for(device)
+        self._recipes = _RECIPES.setdefault((device, torch.get_default_dtype()), {})
+        if len(self._recipes) > _MOST_RECIPES:
+            self._recipes.clear()
 
     def recall(self, operator: Operator, call: Call) -> Any:
-        """The result of a call like an earlier one, or None. All its tensors must be on meta."""
-        known = self._recipes.get(_key(operator, call))
-        if known is None:
-            return None
-        call.key, recipe = known
+        """The result of a call like an earlier one, or `UNKNOWN`. All its tensors must be on meta."""
+        recipe = self._recipes.get(_key(operator, call), UNKNOWN)
+        if type(recipe) is _Layout:
+            return torch.empty_strided(recipe.shape, recipe.stride, dtype=recipe.dtype, device=META)
         return _follow(recipe, call.args)
 
     def run(self, operator: Operator, call: Call) -> Any:
         # `out=` arguments may be resized, which a remembered answer would not do.
-        resizes = operator.written and not operator.name.endswith("_") and call.kwargs
+        if operator.written and not operator.name.endswith("_") and call.kwargs:
+            return operator.run(*call.args, **call.kwargs)
         # A real operand is there for its values, which the key leaves out.
-        repeatable = not (operator.is_bookkeeping or resizes) and all(tensor.is_meta for tensor in call.inputs)
-        if repeatable and (result := self.recall(operator, call)) is not None:
+        repeatable = _is_repeatable(operator) and all(tensor.is_meta for tensor in call.inputs)
+        if repeatable and (result := self.recall(operator, call)) is not UNKNOWN:
             return result
-        if operator.name in _SPARSE_PRODUCTS and any(map(is_sparse, call.inputs)) and not resizes:
-            result = _sparse_product(call)
-        elif operator.name in _OWN_KERNELS and not resizes:
-            result = _OWN_KERNELS[operator.name](call)
-        else:
+        key = _key(operator, call) if repeatable else None
+        result = NotImplemented
+        if any(map(is_sparse, call.inputs)) or call.kwargs.get("layout") not in (None, torch.strided):
+            # On meta, a sparse tensor forgets how many elements it stores.
+            if operator.name not in _SPARSE_PRODUCTS or all(map(is_sparse, call.inputs[-2:])):
+                raise NotImplementedError
+            result = sparse_product(call)
+        elif operator.name in self._own:
+            result = self._own[operator.name](call)
+        if result is NotImplemented:
             result = operator.run(*call.args, **call.kwargs)
-        if repeatable and (key := _key(operator, call)) is not None:
+        # A call that changed its operand's shape has an effect that a recipe would not repeat.
+        if key is not None and (not operator.written or key == _key(operator, call)):
             with contextlib.suppress(LookupError):
-                self._recipes[key] = (len(self._recipes), _recipe(result, call))
+                self._recipes[key] = _recipe(result, call)
         return result
+
+
+def _is_repeatable(operator: Operator) -> bool:
+    """Other libraries' kernels may depend on more than their arguments, as oneDNN's LSTM does on the grad mode."""
+    return not operator.is_bookkeeping and operator.name.startswith("aten::") and "mkldnn" not in operator.name

@@ -1,25 +1,41 @@
 """One run on shapes alone."""
 
 import contextlib
+import functools
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ...costs.call import Call
-from ...errors import MissingValueError
+from ...errors import MissingValueError, unknown_choice
 from ...records.notes import Note
+from ...records.phases import Phase
 from ..execution import Arguments, Execution
+from ..restoring.switches import patched
+from ..tensors import operands_in
 from ..tree import ModuleTree, Node
 from ..watching.operators import Operator
 from ..workload import Workload
-from . import meta_device, shape_only
+from . import internals, notes, storage_formats
+from .assumptions import Assumptions
+from .autocast import Autocast
+from .kernel_choice import KernelChoice
+from .known_values import KnownValues
+from .leftovers import keeping_classes_real
+from .placement import Placement
+from .shape_only import ShapeOnlyExecutor
+from .stand_ins import StandIns
 
 # How torch words it when code reads a meta tensor's values without an operator.
 _NO_VALUE = re.compile(r"\bmeta\b|unallocated storage|Cannot access data pointer", re.IGNORECASE)
+_WAY_OUT = "Profile it with real weights and without dry_run=True, or compute that value from the inputs or shapes."
+# The most bytes, and floating-point elements, of a value that is followed: at first, and once a model has needed more.
+_AT_FIRST, _THOROUGH = (1 << 23, 1 << 16), (1 << 28, math.inf)
 
 
 @dataclass(frozen=True)
@@ -30,53 +46,120 @@ class DryOptions:
     autocast: torch.dtype | None = None
     weights: str | None = None
     cache: str | None = None
+    # False raises MissingValueError where a run would otherwise state an assumption.
     may_assume: bool = True
+
+    def __post_init__(self) -> None:
+        for kind, value, choices in (
+            ("target", self.target, ("cuda", "cpu")),
+            ("format for weights", self.weights, tuple(storage_formats.FORMATS)),
+            ("format for the cache", self.cache, tuple(storage_formats.FORMATS)),
+        ):
+            if value is not None and value not in choices:
+                raise unknown_choice(kind, value, choices)
+
+
+def _own_device(workload: Workload) -> str:
+    """Other accelerators' kernels are not imitated: they get what a model on meta does."""
+    model = workload.model
+    first = next(model.parameters(), None)
+    tensors = [*model.buffers(), *operands_in(workload.inputs)] if first is None else [first]
+    kinds = {tensor.device.type for tensor in tensors} or {"cpu"}
+    return "cuda" if "cuda" in kinds else "cpu" if kinds == {"cpu"} else "meta"
 
 
 class DryRun(Execution):
-    decompositions = meta_device.DECOMPOSITIONS
-
     def __init__(self, tree: ModuleTree, workload: Workload, options: DryOptions, *, keep_literals: bool) -> None:
-        self._tree, self._workload, self._keep_literals = tree, workload, keep_literals
-        self._executor = shape_only.ShapeOnlyExecutor()
-        self._saw_autocast = False
-        self.imitated_device = options.target
+        """`keep_literals` follows more values, and is slower."""
+        self._tree, self._workload, self._options = tree, workload, options
+        device = options.target or _own_device(workload)
+        self.imitated_device = None if device == "meta" else device
+        self._places_tensors = keep_literals or device == "cuda"
+        self._open: list[Node] = [tree.nodes[0]]
+        self._doubts: dict[str, dict[str, None]] = {}
+        most_bytes, most_floats = _THOROUGH if keep_literals else _AT_FIRST
+        self._values = KnownValues(most_bytes)
+        self._assumptions = Assumptions(self._values, lambda: self._open[-1].name) if options.may_assume else None
+        self._executor = ShapeOnlyExecutor(device, self._values, self._assumptions, most_floats)
+        self._stand_ins = StandIns(self._values)
+        self._choice = KernelChoice(device, self._doubt)
+        self._autocast = Autocast("cuda" if device == "cuda" else "cpu")
+        self._shares = storage_formats.Shares()
+        self._cache = storage_formats.NarrowCache(options.cache, self._shares) if options.cache else None
+        self.shares = self._shares.by_storage
+        self.stored_weights: dict[int, tuple[int, str]] = {}
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
+        if self._options.weights:
+            self._narrow_weights(self._options.weights)
         for module in self._tree.modules:
-            self._executor.replace_weights(module)
+            self._stand_ins.replace_weights(module)
         if self._workload.optimizer is not None:
-            self._executor.replace_optimized(self._workload.optimizer)
-        with (
-            meta_device.attention_as_on_a_real_device(),
-            meta_device.keeping_classes_real(self._tree.classes),
-            meta_device.LiteralsKeepTheirValues() if self._keep_literals else contextlib.nullcontext(),
-        ):
+            self._stand_ins.replace_optimized(self._workload.optimizer)
+        patches = [*internals.checks_that_refuse_meta(self._choice.device), *self._autocast.patches()]
+        with contextlib.ExitStack() as context:
+            for patch in (*patches, *(self._cache.patches() if self._cache else ())):
+                context.enter_context(patched(*patch))
+            context.enter_context(keeping_classes_real(self._tree.classes))
+            context.enter_context(self._choice.active())
+            context.enter_context(self._autocast.active(may_revive=self._options.autocast is None))
+            if self._options.autocast is not None:
+                around = functools.partial(torch.autocast, self._autocast.device, self._options.autocast)
+                context.enter_context(patched(self._workload, "around_forward", around))
+            if self._places_tensors:
+                context.enter_context(Placement(self._values))
             yield
 
+    def _narrow_weights(self, form: str) -> None:
+        for weight, inputs in storage_formats.linear_weights(self._workload.model):
+            self._shares.add(self._stand_ins.of(weight), form, inputs)
+            self.stored_weights[id(weight)] = storage_formats.stored_bytes(form, weight.numel() // inputs, inputs), form
+
     def prepare_inputs(self, arguments: Arguments) -> Arguments:
-        return self._executor.prepare_inputs(arguments)
+        if self._cache:
+            self._cache.add_passed([*arguments[0], *arguments[1].values()])
+        return self._stand_ins.prepare_inputs(arguments)
 
     def run(self, operator: Operator, call: Call) -> Any:
-        return self._executor(operator, call)
+        result = self._executor.run(operator, call)
+        if self._cache and self._cache.is_updating and not operator.written and isinstance(result, Tensor):
+            self._cache.add([result])
+        return result
 
     def module_materialised(self, module: nn.Module) -> None:
-        self._executor.replace_weights(module)
+        self._stand_ins.replace_weights(module)
 
     def outsider_called(self, module: nn.Module) -> None:
         for part in module.modules():
-            self._executor.replace_weights(part)
+            self._stand_ins.replace_weights(part)
+
+    def phase_started(self, phase: Phase, roots: list[Tensor], optimizer: torch.optim.Optimizer | None) -> None:
+        if optimizer is not None:
+            self._stand_ins.replace_optimized(optimizer)
 
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._saw_autocast = self._saw_autocast or torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+        self._open.append(node)
+
+    def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
+        self._open.pop()
+
+    def _doubt(self, reason: str) -> None:
+        self._doubts.setdefault(reason, {})[self._open[-1].name] = None
 
     def explained(self, error: Exception, where: str) -> Exception | None:
         if not isinstance(error, MissingValueError) and not _NO_VALUE.search(str(error)):
             return None
         cause = str(error).partition("\n")[0]
-        return MissingValueError(f"Shapes alone are not enough for {where}: {cause} {shape_only.WAY_OUT}")
+        return MissingValueError(f"Shapes alone are not enough for {where}: {cause} {_WAY_OUT}")
 
     def notes(self) -> list[Note]:
-        text = "Autocast has no effect without real tensors, so sizes are those of the weights' dtype."
-        return [Note("autocast-ignored", "warning", "memory", text)] * self._saw_autocast
+        options = self._options
+        return [
+            *notes.on_assumptions(self._assumptions.used if self._assumptions else ()),
+            *(notes.on_memory(reason, list(modules)) for reason, modules in self._doubts.items()),
+            *([notes.on_weights(options.weights, len(self.stored_weights))] if options.weights else ()),
+            *([notes.on_cache(options.cache or "", self._cache.found)] if self._cache else ()),
+            *[notes.AUTOCAST_SWITCHED_OFF] * self._autocast.met_disabled_context,
+            *[notes.AUTOCAST_REVIVED] * self._autocast.revived_context,
+        ]

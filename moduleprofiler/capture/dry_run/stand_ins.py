@@ -1,0 +1,95 @@
+"""Meta tensors in the places of a model's real weights, its optimizer's state and its inputs."""
+
+from collections import OrderedDict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...errors import MissingValueError
+from .. import torch_private
+from ..execution import Arguments
+from ..objects import ATOMS
+from . import internals
+from .known_values import KnownValues
+
+_NEVER_TENSORS = ATOMS | {tuple, dict, OrderedDict, set}
+
+
+class StandIns:
+    def __init__(self, values: KnownValues) -> None:
+        self._values = values
+        self._made: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def of(self, tensor: Tensor) -> Tensor:
+        """The meta tensor that takes a real one's place. Weights have no known value, so nothing computes on them."""
+        if tensor.is_meta or isinstance(tensor, torch_private.LAZY_TENSORS):
+            return tensor
+        if id(tensor) not in self._made:
+            self._made[id(tensor)] = (tensor, self._make(tensor))
+        return self._made[id(tensor)][1]
+
+    def _make(self, tensor: Tensor) -> Tensor:
+        is_weight = isinstance(tensor, nn.Parameter)
+        twin = self._twin(tensor, known=not is_weight or tensor.numel() == 1)
+        if twin is tensor:
+            return tensor
+        if is_weight and type(twin) is Tensor:
+            twin = internals.parameter_like(tensor, twin)
+        elif tensor.requires_grad:
+            twin.requires_grad_()
+        if vars(tensor):
+            twin.__dict__ = vars(tensor) | vars(twin)
+        return twin
+
+    def _twin(self, tensor: Any, *, known: bool) -> Tensor:
+        if not hasattr(tensor, "__tensor_flatten__") or tensor.is_nested:
+            return self._values.twin(tensor, known=known)
+        # A wrapper, such as a quantised weight, is rebuilt around stand-ins for its parts.
+        names, context = tensor.__tensor_flatten__()
+        parts = {name: getattr(tensor, name) for name in names}
+        parts |= {name: self._twin(part, known=known) for name, part in parts.items() if isinstance(part, Tensor)}
+        with torch.no_grad():
+            twin: Tensor = type(tensor).__tensor_unflatten__(parts, context, tensor.shape, tensor.stride())
+        return twin
+
+    def replace_weights(self, module: nn.Module) -> None:
+        """The guard's snapshot puts the real ones back."""
+        for slots in (torch_private.parameter_slots(module), torch_private.buffer_slots(module), module.__dict__):
+            for name, value in list(slots.items()):
+                if type(value) not in _NEVER_TENSORS and isinstance(value, Tensor):
+                    slots[name] = self.of(value)
+
+    def replace_optimized(self, optimizer: torch.optim.Optimizer) -> None:
+        state = {}
+        for group in optimizer.param_groups:
+            # Step counts stay on the host, unless the optimizer's kernel reads them.
+            moves_steps = group.get("fused") or group.get("capturable")
+            for parameter in filter(optimizer.state.__contains__, group["params"]):
+                state[self.of(parameter)] = {
+                    name: self.of(value) if isinstance(value, Tensor) and (value.dim() or moves_steps) else value
+                    for name, value in optimizer.state[parameter].items()
+                }
+                del optimizer.state[parameter]
+            group["params"] = [self.of(parameter) for parameter in group["params"]]
+        optimizer.state.update(state)
+
+    def prepare_inputs(self, arguments: Arguments) -> Arguments:
+        """Move floating-point inputs to meta, since layers check devices. Ids, masks and lengths stay real."""
+
+        def needs_move(value: object) -> bool:
+            return isinstance(value, Tensor) and not value.is_meta and (value.is_floating_point() or value.is_complex())
+
+        def move(argument: Any) -> object:
+            if isinstance(argument, Tensor):
+                if argument.is_nested and not argument.is_meta:
+                    raise MissingValueError("A nested tensor has no form without values.")
+                return self.of(argument) if needs_move(argument) else argument
+            if not any(map(needs_move, torch_private.tree_leaves(argument))):
+                return argument
+            return torch_private.tree_map(lambda leaf: move(leaf) if needs_move(leaf) else leaf, argument)
+
+        if torch_private.in_function_transform():
+            return arguments
+        args, kwargs = arguments
+        return tuple(map(move, args)), {name: move(value) for name, value in kwargs.items()}
