@@ -54,6 +54,12 @@ class Field:
         return " ".join(filter(None, (f"({self.format.unit})" if self.format and self.format.unit else "", self.arrow)))
 
     @property
+    def data_heading(self) -> str:
+        """For formats that hold exact values: the key, with a unit only if the user chose one."""
+        is_scaled = self.format is not None and self.format.is_unit_chosen and self.format.unit
+        return f"{self.key} ({self.format.unit})" if self.format and is_scaled else self.key
+
+    @property
     def heading(self) -> str:
         return f"{self.title} {self.unit}".rstrip()
 
@@ -119,6 +125,8 @@ class Table:
     brief_notes: list[str] | None = None
     # The size of the inputs' first axis, if they agree on one.
     batch: int | None = None
+    # The keys of the columns that most readers want, for a format that is free to put them first.
+    usual: Sequence[str] = ()
 
     @property
     def all_rows(self) -> list[Row]:

@@ -11,11 +11,6 @@ from ..document.text import printable
 from .base import Exporter
 
 
-def _heading(field: Field) -> str:
-    is_scaled = field.format is not None and field.format.is_unit_chosen and field.format.unit
-    return f"{field.key} ({field.format.unit})" if field.format and is_scaled else field.key
-
-
 class CsvExporter(Exporter):
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, unless `guard_formulas` is off."""
 
@@ -40,7 +35,7 @@ class CsvExporter(Exporter):
     def render(self, document: Document) -> str:
         table, output = document.data(), io.StringIO()
         writer = csv.writer(output, lineterminator="\n")
-        writer.writerow(self._text(_heading(field)) for field in table.fields)
+        writer.writerow(self._text(field.data_heading) for field in table.fields)
         writer.writerows([self._cell(row.values.get(field.key), field) for field in table.fields] for row in table.rows)
         return output.getvalue()
 

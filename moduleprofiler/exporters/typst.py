@@ -4,7 +4,6 @@ import importlib
 import importlib.util
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from ..document.document import Document
 from ..document.table import Field, Role, Row, Stack
@@ -15,8 +14,8 @@ from .printing.fonts import Font, normal
 from .printing.layout import Cell, Layout, indent_of, widest_spread
 from .printing.pages import Page, page_for
 
-# Typst's default page: A4 in one column.
-_PAGE = Page(453, 453, 700, Font(9, 11))
+# Typst's default page: A4 in one column. Its font is about as wide as Times.
+_PAGE = Page(453, 453, 700, Font(9, 11, is_times=True))
 _NAME = re.compile(r"[A-Za-z0-9:._/+ -]+")
 _LAYERS = """  let layers(lines, times) = grid(columns: 4, align: center + horizon,
     grid.cell(stroke: (left: 0.5pt, y: 0.5pt), h(2pt)), pad(2pt, lines),
@@ -136,9 +135,7 @@ class TypstExporter(Exporter):
         page: str | None = None,
     ) -> None:
         self._tabular_only, self._standalone, self._wide = tabular_only, standalone, wide
-        chosen = page_for(page, width, _PAGE)
-        # Typst's own font is wider than Times.
-        self._page = replace(chosen, font=replace(chosen.font, is_times=False))
+        self._page = page_for(page, width, _PAGE)
 
     def render(self, document: Document) -> str:
         if document.label is not None and not _NAME.fullmatch(document.label):

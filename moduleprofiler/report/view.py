@@ -20,7 +20,7 @@ from ..views.frames import to_frame
 from ..views.modules.block_values import shown_column
 from ..views.modules.estimated import is_estimate, with_estimates
 from ..views.modules.outline import Outline
-from ..views.modules.tables import column_names, module_table
+from ..views.modules.tables import USUAL_COLUMNS, column_names, module_table
 from ..views.operator_tables import Listing, chosen_listing, listing, listing_table, shown_columns
 from ..views.options import ViewOptions
 from ..views.page.explorer import explorer_of
@@ -120,7 +120,8 @@ class View(Exportable):
     def _data_table(self) -> Table:
         records, columns = self._records()
         table = data_table(self._options.table.capitalize(), columns, records)
-        return replace(table, batch=context.batch_of(self._data))
+        usual = USUAL_COLUMNS if self._options.table == "modules" and self._options.columns is None else ()
+        return replace(table, batch=context.batch_of(self._data), usual=usual)
 
     def _explorer(self) -> Explorer | None:
         if self._options.table == "architecture":

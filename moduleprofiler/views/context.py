@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ..document.numbers import Quantity, format_amount
 from ..document.text import listed
 from ..records.columns import Column
-from ..records.data import ProfileData, Record
+from ..records.data import Input, InputTensor, ProfileData
 from ..records.shapes import format_shape
 from .modules.block_values import shown_column
 
@@ -28,11 +28,15 @@ class Remark:
     rank: int = 3
 
 
-def _argument_text(argument: Record, named: bool) -> str:
+def _tensor_text(tensor: InputTensor) -> str:
+    return f"{format_shape(tuple(tensor['shape']))} {tensor['dtype']}"
+
+
+def _argument_text(argument: Input, named: bool) -> str:
     tensors = argument["tensors"]
     if not tensors:
         return f"{argument['name']}={argument['value']}"
-    text = f"{format_shape(tensors[0]['shape'])} {tensors[0]['dtype']}"
+    text = _tensor_text(tensors[0])
     text += f" and {len(tensors) - 1} more" if len(tensors) > 1 else ""
     return f"{argument['name']} {text}" if named else text
 
@@ -55,15 +59,11 @@ def torch_text(data: ProfileData) -> str:
     return f"PyTorch {str(data.environment['versions'].get('torch')).partition('+')[0]}"
 
 
-def is_training_step(data: ProfileData) -> bool:
-    return data.root["total_backward_macs"] is not None
-
-
-def _switches_text(data: ProfileData) -> str:
+def _switches_text(data: ProfileData, *, is_brief: bool = False) -> str:
     environment = data.environment
     phrases = {
         f"autocast to {environment.get('autocast')}": environment.get("autocast"),
-        "TF32": environment.get("tf32"),
+        "TF32" if is_brief else f"TF32 for {environment.get('tf32')}": environment.get("tf32"),
         "cuDNN benchmark": environment.get("cudnn_benchmark"),
     }
     return "".join(f", {phrase}" for phrase, is_set in phrases.items() if is_set)
@@ -79,7 +79,7 @@ def _setting_text(data: ProfileData) -> str:
 
 def _step_text(data: ProfileData) -> str:
     optimizer = data.environment.get("optimizer")
-    return f"Training step{f' with {optimizer}' if optimizer else ''}. " if is_training_step(data) else ""
+    return f"Training step{f' with {optimizer}' if optimizer else ''}. " if data.is_training_step else ""
 
 
 def conditions_text(data: ProfileData) -> str:
@@ -91,11 +91,11 @@ def conditions_text(data: ProfileData) -> str:
 def brief_conditions(data: ProfileData) -> str:
     """The first input, and only those conditions that a reader would not assume."""
     tensors = [tensor for argument in data.inputs for tensor in argument["tensors"]]
-    first = f"{format_shape(tensors[0]['shape'])} {tensors[0]['dtype']}" if tensors else input_text(data)
+    first = _tensor_text(tensors[0]) if tensors else input_text(data)
     text = first + ", …" * (len(tensors) > 1) + f" ({data.root['calls']} calls)" * (data.root["calls"] > 1)
     if not tensors or tensors[0]["dtype"] != data.environment["dtype"]:
         text += f"; {data.environment['dtype']} weights"
-    return f"{_step_text(data)}Input: {text}{_switches_text(data)}{_setting_text(data)}."
+    return f"{_step_text(data)}Input: {text}{_switches_text(data, is_brief=True)}{_setting_text(data)}."
 
 
 def brief_hardware(data: ProfileData) -> str:
@@ -131,19 +131,14 @@ def _time_text(data: ProfileData) -> str:
 
 def warnings_of(data: ProfileData) -> list[str]:
     """What belongs in every document that shows the report's numbers."""
-    warnings = [note.text for note in data.notes if getattr(note, "severity", "info") == "warning"]
+    warnings = [note.text for note in data.notes if note.severity == "warning"]
     return list(dict.fromkeys([*warnings, *filter(None, [uncounted_text(data)])]))
-
-
-def topics_of(keys: Iterable[str]) -> set[str]:
-    words = {"time": ("time", "second", "latency"), "memory": ("peak", "allocated", "saved"), "flops": ("flops",)}
-    return {"counts", *(topic for key in keys for topic in words if any(word in key for word in words[topic]))}
 
 
 def remarks_for(data: ProfileData, columns: Iterable[Column], legend: Iterable[Remark] = ()) -> list[Remark]:
     """What a table with these columns must say. `legend` explains its rows."""
     columns = list(columns)
-    topics = topics_of(column.name for column in columns)
+    topics = {"counts", *(column.topic for column in columns)}
     remarks = [
         Remark(conditions_text(data), brief_conditions(data), rank=0),
         Remark(MACS_CONVENTION, BRIEF_MACS, rank=2),
@@ -151,7 +146,7 @@ def remarks_for(data: ProfileData, columns: Iterable[Column], legend: Iterable[R
     ]
     if "flops" in topics:
         remarks.append(Remark(FLOPS_CONVENTION, "FLOPs: 2 × MACs and pointwise work."))
-    if any("backward" in column.name for column in columns) and (recomputed := data.root["total_recompute_macs"]):
+    if any(column.backward for column in columns) and (recomputed := data.root["total_recompute_macs"]):
         amount = format_amount(Quantity.COUNT, recomputed)
         remarks.append(Remark(f"Backward MACs include {amount} recomputed by checkpoints.", f"Recomputed: {amount}."))
     if "time" in topics and (data.root["total_time_ms"] is not None or data.kernels is not None):
@@ -177,8 +172,8 @@ def notes_for(data: ProfileData, names: Iterable[str]) -> list[str]:
 
 
 def environment_of(data: ProfileData) -> list[tuple[str, str]]:
-    environment = dict(data.environment)
-    versions = environment.pop("versions")
+    environment = {key: value for key, value in data.environment.items() if key != "versions"}
+    versions = data.environment["versions"]
     facts = [
         (key.replace("_", " ").capitalize(), str(value)) for key, value in environment.items() if value is not None
     ]

@@ -62,12 +62,12 @@ def make_table(
             and column_format(
                 column.quantity,
                 values_in(every_row, column.name, column.quantity),
-                signed="delta" in column.name,
+                signed=column.signed,
                 resolve_smallest=footer is None and most_shapes is not None,
             ),
             _shape_text(column, most_shapes),
             optional=column.name in optional,
-            has_shares=column.additive and "delta" not in column.name,
+            has_shares=column.additive and not column.signed,
             to_unbatched_text=_unbatched_text(column, most_shapes),
         )
         for column in columns

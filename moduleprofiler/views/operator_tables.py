@@ -7,6 +7,7 @@ from ..document.table import Table
 from ..errors import OptionError, unknown_choice
 from ..records.columns import KERNEL_COLUMNS, OPERATOR_COLUMNS, Column
 from ..records.data import ProfileData, Record
+from ..records.operators import operator_rows
 from .context import Remark, brief_notes, full_notes, remarks_for
 from .modules.estimated import BOUND, ESTIMATED, bound_of, is_estimate
 from .modules.outline import Outline
@@ -14,6 +15,7 @@ from .modules.selection import PAGE_ROWS, matching_rows
 from .options import ViewOptions
 from .record_rows import group_records, pick_columns, records_table, sort_records
 
+_NAMING_COLUMNS = ("module", "operator", "input_shapes")
 _COLLECTIVE_COLUMNS = {
     name: OPERATOR_COLUMNS[name]
     for name in ("module", "operator", "input_shapes", "calls", "communicated_bytes", "phase")
@@ -31,13 +33,16 @@ class Listing:
 
 def listing(data: ProfileData, table: str | None) -> Listing:
     if table == "operators" and is_estimate(data):
-        known = data.operators[0] if data.operators else ["estimated_ms"]
+        whole: list[Record] = list(map(dict, data.operators))
+        known = whole[0] if whole else ["estimated_ms"]
         columns = OPERATOR_COLUMNS | {name: column for name, column in ESTIMATED.items() if name in known}
-        return Listing(data.operators, columns, ["calls", "macs", "estimated_ms", BOUND.name], "estimated_ms")
+        records, _ = group_records(whole, columns, [name for name in columns if columns[name].quantity is None])
+        return Listing(records, columns, ["calls", "macs", "estimated_ms", BOUND.name], "estimated_ms")
     if table == "operators":
-        return Listing(data.operators, OPERATOR_COLUMNS, ["calls", "macs", "flops"], "flops")
+        return Listing(operator_rows(data.operators), OPERATOR_COLUMNS, ["calls", "macs", "flops"], "flops")
     if table == "collectives":
-        records = [{name: r[name] for name in _COLLECTIVE_COLUMNS} for r in data.operators if r["communicated_bytes"]]
+        sent = operator_rows(record for record in data.operators if record["communicated_bytes"])
+        records = [{name: record[name] for name in _COLLECTIVE_COLUMNS} for record in sent]
         return Listing(records, _COLLECTIVE_COLUMNS, ["calls", "communicated_bytes"], "communicated_bytes")
     if table != "kernels":
         raise unknown_choice("table", table, ("modules", "architecture", "operators", "kernels", "collectives"))
@@ -45,7 +50,8 @@ def listing(data: ProfileData, table: str | None) -> Listing:
         raise OptionError("This report has no kernels. Profile with ModuleProfiler(kernels=True), or --kernels.")
     side = "device" if any(record["self_device_time_ms"] for record in data.kernels) else "cpu"
     times = ["self_cpu_time_ms", "total_cpu_time_ms", *(["self_device_time_ms"] if side == "device" else [])]
-    return Listing(data.kernels, KERNEL_COLUMNS, ["calls", *times, f"self_{side}_memory_bytes"], f"self_{side}_time_ms")
+    records = list(map(dict, data.kernels))
+    return Listing(records, KERNEL_COLUMNS, ["calls", *times, f"self_{side}_memory_bytes"], f"self_{side}_time_ms")
 
 
 def chosen_listing(data: ProfileData, options: ViewOptions) -> Listing:
@@ -66,9 +72,8 @@ def chosen_listing(data: ProfileData, options: ViewOptions) -> Listing:
 
 
 def shown_columns(chosen: Listing, options: ViewOptions, default: list[str]) -> list[Column]:
-    keys = [
-        name for name, column in chosen.columns.items() if column.quantity is None and name not in ("phase", BOUND.name)
-    ]
+    naming = {*_NAMING_COLUMNS, *(options.group_by or ())} - {"phase"}
+    keys = [name for name in chosen.columns if name in naming]
     if options.columns is not None and not set(keys) & set(map(str.lower, options.columns)):
         return pick_columns(chosen.columns, [*keys, *options.columns])
     return pick_columns(chosen.columns, options.columns or [*keys, *default])

@@ -13,6 +13,7 @@ SAFETY = 1.5
 # Values of \tabcolsep: half the space between columns.
 TIGHTEST, TIGHT, LOOSEST = 1.75, 2.5, 6.0
 _DEEPEST_INDENT = 5
+_TALL_BRACKETS = 14.0
 _NARROWEST_NOTES = 228.0
 _NOTE_LINES = 2
 
@@ -29,7 +30,7 @@ def citation_width(row: Row, page: Page) -> float:
 
 def stack_margin(stack: Stack, page: Page) -> float:
     """The width of its brackets and of its count."""
-    brackets = (2.2 if len(stack.lines) > 1 else 1.0) * page.font.size * stack.is_bracketed
+    brackets = (_TALL_BRACKETS if len(stack.lines) > 1 else 0.7 * page.font.size) * stack.is_bracketed
     return brackets + (page.font.width_of(f" {stack.suffix}") if stack.suffix else 0)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from ...document.document import Document
 from ...document.numbers import column_format
@@ -76,6 +77,13 @@ def architecture_table(data: ProfileData, options: ViewOptions) -> Table:
         Row(record, label=options.labels.get(stage.name), starts_group=True, stacks={"layers": stage.stacks})
         for stage, record in zip(stages, _stage_records(stages, outline, amounts), strict=True)
     ]
+
+    def is_tied(index: int) -> bool:
+        return bool(outline.modules[index]["total_params"] and not outline.children[index])
+
+    for row, stage in zip(rows, stages, strict=True):
+        if row.values.get("params") == 0 and any(map(is_tied, stage.modules)):
+            row.texts = {"params": "tied"}
     footer = Row({column.name: outline.sums(column.name)[0] for column in amounts}, Role.TOTAL, label="Total")
     remarks = context.remarks_for(data, amounts, _legend(stages))
     table = make_table(
@@ -113,7 +121,7 @@ def _variant_row(values: Record, cells: Mapping[str, tuple[Stack, ...]]) -> Row:
 def _variant_rows(name: str, stages: Mapping[str, Stage | None], label: str | None) -> Iterator[Row]:
     """Layers with which all variants begin a stage stand once, across their columns."""
     outputs = [stage.output if stage else "–" for stage in stages.values()]
-    output = outputs[0] if len(set(outputs)) == 1 else " / ".join(outputs)
+    output = " / ".join(size for size, _ in groupby(outputs))
     cells = {key: stage.stacks if stage else () for key, stage in stages.items()}
     shared = 0
     for stacks in zip(*cells.values(), strict=False):

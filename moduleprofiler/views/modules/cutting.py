@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...document.numbers import Quantity
 from ...document.table import Role
 from ...records.columns import Column
 from ..fields import sort_items
@@ -24,10 +23,7 @@ def is_light(block: Block, values: BlockValues) -> bool:
     if _matters(block, values):
         return False
     shown = (own for key, value in values.of(block).items() if value and (own := own_name(key)))
-    return all(
-        SUMMED[own].quantity is Quantity.MILLISECONDS and values.amount(block, own) < _BRIEF * values.total(own)
-        for own in shown
-    )
+    return all(SUMMED[own].topic == "time" and values.amount(block, own) < _BRIEF * values.total(own) for own in shown)
 
 
 def is_inert(block: Block, values: BlockValues) -> bool:

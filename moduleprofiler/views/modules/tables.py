@@ -19,6 +19,22 @@ from .lines import Lines
 from .outline import Outline
 from .rows import footer_of, is_default, module_lines, other_rows, row_of, values_for
 
+_USUAL_MEASURES = (
+    "params",
+    "macs",
+    "flops",
+    "time_ms",
+    "estimated_ms",
+    "backward_macs",
+    "backward_time_ms",
+    "saved_bytes",
+)
+USUAL_COLUMNS = (
+    *("module", "type", "description", "output_shapes", "calls"),
+    *(f"{prefix}{name}" for name in _USUAL_MEASURES for prefix in ("total_", "")),
+    "peak_bytes",
+)
+
 
 def measured(data: ProfileData, *names: str) -> list[str]:
     return [name for name in names if data.root[f"total_{name}"] is not None]

@@ -1,0 +1,5 @@
+"""An Excel workbook."""
+
+from .exporter import ExcelExporter
+
+__all__ = ["ExcelExporter"]
