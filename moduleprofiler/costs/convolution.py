@@ -56,6 +56,12 @@ def convolution_backward(call: Call) -> Cost:
     return contraction(macs * (for_input + for_weight), gradient.numel() * for_bias)
 
 
+@formula("mps_convolution_transpose_backward")
+def transposed_convolution_backward(call: Call) -> Cost:
+    macs = _macs(call.first, call.get("weight"), call.get("grad_output"), transposed=True)
+    return contraction(macs * sum(call.get("output_mask")))
+
+
 @formula(
     "conv1d conv2d conv3d conv1d_relu conv2d_relu conv3d_relu conv2d_add conv2d_add_relu conv1d_dynamic "
     "conv2d_dynamic conv3d_dynamic conv_transpose1d conv_transpose2d conv_transpose3d conv_transpose1d_dynamic "

@@ -28,14 +28,20 @@ def _forward(steps: int, hidden: int, layers: Sequence[Sequence[Tensor]]) -> Cos
 
 
 def _backward(call: Call, layers: Sequence[Sequence[Tensor]], first_layers: int, needed: Sequence[bool]) -> Cost:
-    for_input, for_state, for_weights = needed
-    steps = vectors(call.first)
-    forward = _forward(steps, call.get("hidden_size"), layers)
+    state = (call.get("hx", "hx_").size(-2), call.get("hidden_size"))
+    return _gradients(vectors(call.first), state, layers, first_layers, needed)
+
+
+def _gradients(
+    steps: int, state: Sequence[int], layers: Sequence[Sequence[Tensor]], first_layers: int, needed: Sequence[bool]
+) -> Cost:
+    (batch, hidden), (for_input, for_state, for_weights) = state, needed
+    forward = _forward(steps, hidden, layers)
     macs = forward.macs * (1 + for_weights)
     if not for_input:
         macs -= steps * sum(layer[0].numel() for layer in layers[:first_layers])
     if not for_state:
-        macs -= call.get("hx", "hx_").size(-2) * sum(layer[1].numel() for layer in layers)
+        macs -= batch * sum(layer[1].numel() for layer in layers)
     return contraction(macs, 2 * (forward.flops - 2 * forward.macs))
 
 
@@ -73,6 +79,14 @@ def one_layer_backward(call: Call) -> Cost:
 def mps_layers(call: Call) -> Cost:
     layers = _layers(call.get("params"), 4 if call.get("has_biases") else 2)
     return _forward(vectors(call.first), call.get("hx")[1].size(-1), layers)
+
+
+@formula("lstm_mps_backward")
+def mps_layers_backward(call: Call) -> Cost:
+    source, (state, cell), weights = call.get("input"), call.get("hx"), call.get("params")
+    layers = _layers(weights, 4 if call.get("has_biases") else 2)
+    needed = (source.requires_grad, state.requires_grad, weights[0].requires_grad)
+    return _gradients(vectors(source), cell.shape[-2:], layers, 1 + call.get("bidirectional"), needed)
 
 
 @formula("_thnn_fused_lstm_cell _thnn_fused_gru_cell")

@@ -297,22 +297,9 @@ def test_linear_algebra_is_counted():
     assert operators.flops["aten::linalg_solve_triangular"] == 5 * 5 * 3
 
 
-# Test hooks, optimizer kernels and rare backward kernels. In a model, each would be listed as uncounted.
-LEFT_OUT = ("_test_", "_foobar", "_amp_", "_make_dep", "_functional_sym", "hash_tensor", "_jvp", "_grad", "_search")
-LEFT_OUT += (
-    "_spsolve",
-    "_fused_ada",
-    "_fused_sgd",
-    "_sparse_semi_structured_apply",
-    "_sparse_semi_structured_tile",
-    "_foreach_mm",
-)
-LEFT_OUT += (
-    "lstm_mps_backward",
-    "mps_convolution_transpose_backward",
-    "mkldnn_linear_backward_",
-    "reduce_impl_backward",
-)
+# Test hooks and rare kernels. In a model, each would be listed as uncounted.
+LEFT_OUT = ("_test_", "_foobar", "_make_dep", "_functional_sym", "hash_tensor", "_jvp", "_grad", "_search", "_spsolve")
+LEFT_OUT += ("_sparse_semi_structured_apply", "_sparse_semi_structured_tile", "_foreach_mm", "mkldnn_linear_backward_")
 
 
 def test_torchs_own_operator_list_has_no_gaps():

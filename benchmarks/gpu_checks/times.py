@@ -1,0 +1,106 @@
+"""Times against events of our own around the bare model."""
+
+import statistics
+import time
+
+import torch
+from torch import nn
+
+from moduleprofiler import ModuleProfiler
+
+from ._models import Net, decoder, vision
+
+
+def bare_ms(function, device, runs=15):
+    samples = []
+    for _ in range(runs):
+        if device.type == "cpu":
+            start = time.perf_counter()
+            function()
+            samples.append(1000 * (time.perf_counter() - start))
+            continue
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda.synchronize()
+        start.record()
+        function()
+        end.record()
+        end.synchronize()
+        samples.append(start.elapsed_time(end))
+    return statistics.median(samples[runs // 3 :])
+
+
+def profiler(device, **settings):
+    return ModuleProfiler(iterations=15 if device.type == "cuda" else 2, warmup=2, progress=False, **settings)
+
+
+def inference(device):
+    for name, (model, x), tolerance in (
+        ("ResNet-50, batch 64", vision(device, 64), 0.05),
+        ("Decoder, 4 × 2,048", decoder(device, 4, 2048), 0.05),
+        ("ResNet-50, batch 1 (bound by the host)", vision(device, 1), 0.2),
+    ):
+        report = profiler(device).profile(model.eval(), x)
+        with torch.no_grad():
+            bare = bare_ms(lambda: model(x), device)  # noqa: B023
+            with profiler(device).record(model) as recording:
+                model(x)
+        yield f"{name}: latency (ms)", report.latency.median_ms, bare, tolerance
+        yield f"{name}: sum of time_ms", report.data.root["total_time_ms"], bare, tolerance
+        if tolerance < 0.1:
+            yield f"{name}: the same for record", recording.report.data.root["total_time_ms"], bare, 0.3
+
+
+def training(device):
+    model, x = vision(device, 64)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6)
+    report = profiler(device).profile_training(model, lambda: model(x).sum(), optimizer)
+
+    def step():
+        optimizer.zero_grad()
+        model(x).sum().backward()
+        optimizer.step()
+
+    bare = bare_ms(step, device)
+    yield "Training step: latency (ms)", report.latency.median_ms, bare, 0.07
+    yield "Training step: sum of the parts", report.latency.median_ms - report.unattributed_ms, bare, 0.07
+
+
+def one_layer(device):
+    width = 8192 if device.type == "cuda" else 64
+    model, x = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 8)), torch.rand(width, width)
+    model, x = model.to(device), x.to(device)
+    report = profiler(device, kernels=True).profile(model, x)
+    with torch.no_grad():
+        bare = bare_ms(lambda: model[0](x), device)
+    kernels = report.kernels().query("module == '0'")
+    yield "One large layer: time_ms", report.data.modules[1]["time_ms"], bare, 0.05
+    side = "device" if device.type == "cuda" else "cpu"
+    yield "One large layer: its kernels' time", float(kernels[f"self_{side}_time_ms"].sum()), bare, 0.1
+
+
+def recurrent_dropout(device):
+    model, x = nn.LSTM(64, 64, 2, dropout=0.5).to(device), torch.rand(20, 8, 64, device=device)
+
+    def step():
+        model.zero_grad()
+        model(x)[0].sum().backward()
+
+    report = profiler(device).profile_training(model, lambda: model(x)[0].sum())
+    yield "LSTM with dropout: no rebuilt state (ms)", report.latency.median_ms, bare_ms(step, device), 0.6
+
+
+def graph_launch(device):
+    if device.type == "cuda":
+        x, graph = torch.rand(4096, 4096, device=device), torch.cuda.CUDAGraph()
+        x @ x
+        with torch.cuda.graph(graph):
+            x @ x
+        model = nn.Sequential(Net(lambda _: graph.replay()))
+        with ModuleProfiler(kernels=True).record(model) as recording:
+            model[0]()
+        kernels = float(recording.report.kernels().query("module == '0'").self_device_time_ms.sum())
+        yield "A graph's launch: its kernels' time", kernels, bare_ms(graph.replay, device), 0.2
+        yield "A graph's launch is listed as uncounted", len(recording.report.uncounted), 1, 0
+
+
+CHECKS = [inference, training, one_layer, recurrent_dropout, graph_launch]
