@@ -79,6 +79,10 @@ def _draw_points(axes: Axes, chart: PointChart) -> None:
             lines += axes.plot(
                 xs, ys, marker=marker, color=colour, markersize=5, linewidth=1.2 * (chart.style == "lines")
             )
+    for x, name in chart.stretches:
+        axes.axvline(x / across.divisor, color="#777", linewidth=0.6)
+        place: dict[str, Any] = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
+        axes.annotate(name, (x / across.divisor, 1), (2, 1), color="#555", fontsize=_FONT_SIZE - 1, **place)
     middle = (min(x for x, _ in points) + max(x for x, _ in points)) / 2 if points else 0
     for x, y, text in chart.callouts:
         side = 1 if x <= middle else -1

@@ -1,5 +1,6 @@
 """The charts of a report."""
 
+import itertools
 from dataclasses import replace
 
 from ..document.charts import Axis, BarChart, Chart, PointChart
@@ -7,7 +8,8 @@ from ..document.numbers import Quantity, format_amount
 from ..document.table import Role
 from ..errors import OptionError, unknown_choice
 from ..records.columns import Column
-from ..records.data import ProfileData
+from ..records.data import ProfileData, TimelinePoint
+from ..records.phases import BACKWARD, OPTIMIZER, RECOMPUTE
 from .modules.block_values import shown_column
 from .modules.estimated import is_estimate
 from .modules.outline import Outline
@@ -16,9 +18,11 @@ from .operator_tables import chosen_listing, listing
 from .options import ViewOptions
 from .record_rows import pick_columns
 
-KINDS = ("modules", "types", "operators", "kernels", "collectives", "memory")
+KINDS = ("modules", "types", "operators", "kernels", "collectives", "memory", "peak")
 _ALIASES = {"time": "time_ms", "memory": "allocated_bytes", "parameters": "params"}
 _TOP = 12
+# More changes of phase than this, as with accumulated gradients, would crowd their labels.
+_MOST_STRETCHES = 7
 
 
 def _axis(column: Column) -> Axis:
@@ -65,21 +69,44 @@ def _operator_bars(data: ProfileData, options: ViewOptions, table: str, by: str 
 
 
 def _memory_over_run(data: ProfileData) -> PointChart:
-    timeline = data.memory_timeline or [[0, 0, data.root["module"]]]
-    number, held, module = max(timeline, key=lambda point: point[1])
+    timeline = data.memory_timeline or [TimelinePoint(0, 0, data.root["module"])]
+    top = max(timeline, key=lambda point: point.held_bytes)
+    starts = [next(points) for _, points in itertools.groupby(timeline, key=_stretch_of)]
     return PointChart(
         "Memory over the run",
         Axis("Operators run", Quantity.TALLY),
-        Axis("Held by activations", Quantity.BYTES),
-        {"": [(point[0], point[1]) for point in timeline]},
+        Axis("Held by tensors made in the run", Quantity.BYTES),
+        {"": [(point.operator_number, point.held_bytes) for point in timeline]},
         style="steps",
-        callouts=[(number, held, f"{format_amount(Quantity.BYTES, held)} in {module}")],
-        point_labels=[point[2] for point in timeline],
+        callouts=[
+            (top.operator_number, top.held_bytes, f"{format_amount(Quantity.BYTES, top.held_bytes)} in {top.module}")
+        ],
+        point_labels=[point.module for point in timeline],
+        stretches=[
+            (point.operator_number, _stretch_of(point)) for point in starts if 1 < len(starts) <= _MOST_STRETCHES
+        ],
     )
 
 
+def _stretch_of(point: TimelinePoint) -> str:
+    return BACKWARD if point.phase == RECOMPUTE else point.phase or ""
+
+
+def _peak_parts(data: ProfileData) -> BarChart:
+    peak, total = data.memory.at_peak, data.memory.peak_bytes
+    if peak is None:
+        raise OptionError("This report was saved by a release that did not break the peak down. Profile again.")
+    moment = "the optimizer's step" if peak.phase == OPTIMIZER else peak.module
+    moment += f" ({peak.phase})" if data.is_training_step and peak.phase != OPTIMIZER else ""
+    bars: list[tuple[str, float]] = [(name, amount) for name, amount in peak.parts.items() if amount]
+    title = f"The peak: {format_amount(Quantity.BYTES, total)}, in {moment}"
+    return BarChart(title, Axis("Held", Quantity.BYTES), bars, total)
+
+
 def memory_charts(data: ProfileData) -> list[Chart]:
-    return [_memory_over_run(data)] if len(data.memory_timeline) > 1 else []
+    if len(data.memory_timeline) < 2:
+        return []
+    return [_memory_over_run(data), *([] if data.memory.at_peak is None else [_peak_parts(data)])]
 
 
 def chart_of(data: ProfileData, outline: Outline, options: ViewOptions, kind: str, by: str | None) -> Chart:
@@ -93,6 +120,8 @@ def chart_of(data: ProfileData, outline: Outline, options: ViewOptions, kind: st
         return _operator_bars(data, options, kind, by)
     if kind == "memory":
         return _memory_over_run(data)
+    if kind == "peak":
+        return _peak_parts(data)
     raise unknown_choice("kind of chart", kind, KINDS)
 
 

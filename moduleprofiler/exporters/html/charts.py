@@ -55,6 +55,7 @@ def _timeline(chart: PointChart) -> dict[str, Any]:
         "peak_at": across(peak_x),
         "peak_text": peak_text,
         "x_title": chart.x.title,
+        "y_title": chart.y.title,
         "points": json.dumps([(across(x), y, printable(name)) for (x, y), name in labelled], separators=(",", ":")),
     }
 

@@ -32,7 +32,7 @@ _ICICLE_MEASURES = {
 _MOST_DECIMALS = 4
 _MEANINGS = {
     "peak_bytes": "{} is the most that activations held, anywhere in the model, while the module ran.",
-    "held_at_peak_bytes": "{} is the module's part of what is held at the run's peak.",
+    "held_at_peak_bytes": "{} is what the module made and is still held at the run's peak, without weights.",
 }
 
 
