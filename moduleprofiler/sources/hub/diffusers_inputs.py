@@ -35,7 +35,7 @@ class DiffusersInputs:
         value = next((self._config[name] for name in names if self._config.get(name)), None)
         return value[0] if isinstance(value, list | tuple) else value
 
-    def default(self, request: Request) -> Arguments:
+    def _sample(self, request: Request) -> Tensor:
         size = request.image or self._config.get("sample_size")
         channels = self._setting("in_channels", "latent_channels")
         is_planar = "img_ids" not in self._parameters and not self._is_video
@@ -45,7 +45,10 @@ class DiffusersInputs:
             )
         axes = 1 if any("1D" in kind for kind in self._config.get("down_block_types") or ()) else 2
         shape = (size,) * axes if isinstance(size, int) else tuple(size)
-        return self.complete(((), {self._main: torch.rand(request.batch or 1, channels, *shape)}), request)
+        return torch.rand(request.batch or 1, channels, *shape).to(self._dtype)
+
+    def default(self, request: Request) -> Arguments:
+        return self.complete(((), {}), request)
 
     @property
     def _is_video(self) -> bool:
@@ -86,6 +89,8 @@ class DiffusersInputs:
 
     def complete(self, arguments: Arguments, request: Request) -> Arguments:
         args, kwargs = arguments
-        conditions = self._conditions([*args, *kwargs.values()][0], request)
+        if not args and self._main not in kwargs:
+            kwargs = {self._main: self._sample(request), **kwargs}
+        conditions = self._conditions(args[0] if args else kwargs[self._main], request)
         missing = [name for name in list(self._parameters)[len(args) :] if name not in kwargs]
         return args, kwargs | {name: conditions[name]() for name in missing if name in conditions}

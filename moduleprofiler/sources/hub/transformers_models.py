@@ -15,9 +15,13 @@ from .quantization import stored_weights
 from .transformers_inputs import TransformersInputs
 
 
-def quiet_transformers() -> Any:
-    # Its optional libraries log their own deprecations as they are imported.
+def quiet_imports() -> None:
+    """These libraries import optional ones, which log their own deprecations."""
     logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)
+
+
+def quiet_transformers() -> Any:
+    quiet_imports()
     transformers = require("transformers")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
