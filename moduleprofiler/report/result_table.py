@@ -1,19 +1,23 @@
-"""The base of results that are one flat table: comparisons, diffs and sweeps."""
+"""The base of results that are one flat table, such as comparisons, diffs and sweeps."""
 
 import abc
 import copy
+import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from ..document.charts import Chart
-from ..document.document import Document
+from ..document.document import Document, Figure
+from ..document.page import Explorer, Page, Run
 from ..document.table import Table
+from ..records.codec import decode, encode
 from ..records.columns import Column
 from ..records.data import Record
-from ..records.saving import plain_records
+from ..records.saving import plain_records, stamped
+from ..views.display import presented
 from ..views.fields import data_table
 from ..views.frames import to_frame
-from ..views.options import ViewOptions
+from ..views.options import OPTION_NAMES, ViewOptions
 from ..views.record_rows import pick_columns, sort_records
 from .exportable import Exportable
 
@@ -22,11 +26,19 @@ if TYPE_CHECKING:
 
 Self = TypeVar("Self", bound="ResultTable")
 
+_ROW_OPTIONS = ("depth", "names", "types", "rows", "group_by", "fold", "table", "nest")
+
 
 class ResultTable(Exportable):
+    """A subclass gives its records, a table, a caption, and the two halves of saving. The rest is optional."""
+
     title: str
+    # Its name in saved files, and in report/loading.py.
+    kind: ClassVar[str]
     # How many leading columns name a row, and so are always shown.
     _key_columns = 1
+    # Those of _ROW_OPTIONS that apply to it.
+    _view_options: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, records: list[Record], columns: Mapping[str, Column]) -> None:
         self._all_records, self._columns = records, columns
@@ -39,7 +51,27 @@ class ResultTable(Exportable):
     def _caption(self) -> str: ...
 
     @abc.abstractmethod
-    def _charts(self) -> list[Chart]: ...
+    def _saved(self) -> Record:
+        """What it is made from, in JSON types."""
+
+    @classmethod
+    @abc.abstractmethod
+    def _restored(cls: type[Self], raw: Record) -> Self:
+        """The result again, from the keys that `_saved` wrote."""
+
+    def _charts(self) -> list[Chart]:
+        return []
+
+    def _figures(self) -> list[Figure]:
+        return []
+
+    def _runs(self) -> list[Run]:
+        """What was run, for the head of a web page."""
+        return []
+
+    def _tree(self) -> Table | None:
+        """Every row, for a format in which the reader opens and closes them."""
+        return None
 
     def _warnings(self) -> list[str]:
         return []
@@ -48,14 +80,27 @@ class ResultTable(Exportable):
         """What `to_dict` holds beside the rows."""
         return {}
 
+    def _follow_options(self) -> None:
+        """Called on a new view, for a result whose records depend on its options."""
+
+    @classmethod
+    def from_saved(cls: type[Self], raw: Record) -> Self:
+        """The result that `to_dict` described. Its rows are worked out again, and not read."""
+        return cls._restored(raw).view(**decode(dict[str, Any], raw["view"]))
+
     def view(self: Self, **options: Any) -> Self:
-        """Choose `columns`, `sort_by`, `ascending`, `top`, `labels`, `title`, `caption` or `label`."""
+        """Choose `columns`, `sort_by`, `top`, `labels`, `caption`, and any option of how a table is displayed."""
         chosen = copy.copy(self)
         chosen._options = self._options.updated(options)
-        subject = f"a {type(self).__name__.lower()}"
-        chosen._options.refuse(subject, "depth", "names", "types", "rows", "group_by", "fold", "table", "nest")
-        pick_columns(self._columns, [*(chosen._options.columns or ()), *filter(None, [chosen._options.sort_by])])
+        refused = (name for name in _ROW_OPTIONS if name not in self._view_options)
+        chosen._options.refuse(f"{'an' if self.kind[0] in 'aeiou' else 'a'} {self.kind}", *refused)
+        if options:
+            chosen._follow_options()
+        chosen._check_columns()
         return chosen
+
+    def _check_columns(self) -> None:
+        pick_columns(self._columns, [*(self._options.columns or ()), *filter(None, [self._options.sort_by])])
 
     def _sorted_records(self) -> list[Record]:
         return sort_records(self._all_records, self._columns, self._options.sort_by, self._options.ascending)
@@ -74,19 +119,35 @@ class ResultTable(Exportable):
         columns, records = self._data()
         return to_frame(records, columns)
 
-    def document(self, **options: Any) -> Document:
-        view = self.view(**options)
-        table, chosen = view._table(), view._options
-        return Document(
-            title=chosen.title or view.title,
-            caption=view._caption() if chosen.caption is None else chosen.caption,
+    def _plain(self, table: Table) -> Record:
+        chosen = {name: getattr(self._options, name) for name in OPTION_NAMES}
+        view = {name: value for name, value in chosen.items() if value != getattr(ViewOptions(), name)}
+        body = {"rows": plain_records(self._data()[1]), **self._facts(), "notes": table.notes, "view": encode(view)}
+        return stamped(self.kind, body | self._saved())
+
+    def _explorer(self) -> Explorer | None:
+        tree = self._tree()
+        return None if tree is None else Explorer(tree)
+
+    def _document(self) -> Document:
+        table, chosen = functools.cache(self._table), self._options
+        document = Document(
+            title=chosen.title or self.title,
+            caption=self._caption() if chosen.caption is None else chosen.caption,
             label=chosen.label,
             table=table,
-            data=lambda: data_table("Data", *view._data()),
-            plain=lambda: {"rows": plain_records(view._data()[1]), **view._facts(), "notes": table.notes},
-            warnings=view._warnings(),
-            charts=view._charts,
+            data=lambda: data_table("Data", *self._data()),
+            plain=lambda: self._plain(table()),
+            figures=self._figures,
+            warnings=self._warnings(),
+            explorer=self._explorer,
+            charts=self._charts,
+            page=lambda: Page(self._runs()),
         )
+        return presented(document, chosen)
+
+    def document(self, **options: Any) -> Document:
+        return self.view(**options)._document()
 
     def __repr__(self) -> str:
         return str(self)

@@ -2,14 +2,21 @@
 
 from typing import Any
 
-import torch.distributed as dist
+import torch
 
-from ..capture.processes import is_running
+from ..capture.processes import gather_objects, is_running
 from ..errors import ProfilerError
 from ..records.saving import from_plain
 from ..report.comparing.comparability import check_reports
 from ..report.comparing.comparison import Comparison
 from ..report.report import Report
+
+
+def _device_of(report: Report) -> torch.device | None:
+    """The GPU that the model ran on, which is this rank's even if it never called `set_device`."""
+    names = report.data.environment["device"].split(", ")
+    is_real = not report.data.environment["dry_run"] and names[0].startswith("cuda:")
+    return torch.device(names[0]) if is_real else None
 
 
 def gather(report: Report, group: Any = None) -> Comparison:
@@ -19,8 +26,7 @@ def gather(report: Report, group: Any = None) -> Comparison:
         raise ProfilerError(
             "gather() needs a process group. Launch with torchrun, and call init_process_group() first."
         )
-    plain: list[Any] = [None] * dist.get_world_size(group)
-    dist.all_gather_object(plain, report.to_dict(), group=group)
+    plain = gather_objects(report.to_dict(), group, _device_of(report))
     reports = {f"rank {data['environment']['rank']}": Report(from_plain(data)) for data in plain}
     # Ranks share one job, so none is the best.
     comparison = Comparison(reports, {}, None, None)

@@ -8,10 +8,12 @@ from ..document.document import Figure
 from ..document.numbers import Quantity, format_amount
 from ..records.columns import Column, Kind
 from ..records.data import ProfileData
+from ..records.notes import PARTIAL, Topic
+from .context import FLOPS_CONVENTION, MACS_CONVENTION, batch_of
 
-Topic = Literal["counts", "time", "memory"]
 Direction = Literal["higher", "lower"]
 
+THROUGHPUT_NOTE = "Throughput: inputs per second, taking the first axis as the batch."
 # With fewer runs, the 99th percentile is only the slowest one.
 _RUNS_FOR_P99 = 100
 
@@ -41,29 +43,32 @@ class Measure:
     # An operator without a formula leaves it too low.
     needs_formulas: bool = False
     # What a table that shows it must say.
-    note: str = ""
+    notes: tuple[str, ...] = ()
 
     @property
     def column(self) -> Column:
         return Column(self.name, self.heading, Kind.INTEGER if self.quantity.is_whole else Kind.REAL, self.quantity)
 
     def is_lower_bound(self, data: ProfileData) -> bool:
-        return self.needs_formulas and bool(data.uncounted)
+        return data.has_note(PARTIAL) or (self.needs_formulas and bool(data.uncounted))
+
+    def is_unsure(self, data: ProfileData) -> bool:
+        """Whether it is a lower bound, or a warning says that it is not what it seems."""
+        warned = {note.topic for note in data.notes if note.severity == "warning"}
+        # That the work varies, say, casts no doubt on the parameters.
+        return self.is_lower_bound(data) or (self.topic in warned and (self.needs_formulas or self.topic != "counts"))
 
 
-def _work(name: str, heading: str, read: Callable[[ProfileData], int | None], headline: Headline | None) -> Measure:
-    return Measure(name, heading, Quantity.COUNT, read, headline, needs_formulas=True)
+def _work(
+    name: str, heading: str, read: Callable[[ProfileData], int | None], headline: Headline | None, *notes: str
+) -> Measure:
+    return Measure(name, heading, Quantity.COUNT, read, headline, needs_formulas=True, notes=(MACS_CONVENTION, *notes))
 
 
 def _memory(
-    name: str, heading: str, read: Callable[[ProfileData], int | None], headline: Headline, note: str = ""
+    name: str, heading: str, read: Callable[[ProfileData], int | None], headline: Headline, *notes: str
 ) -> Measure:
-    return Measure(name, heading, Quantity.BYTES, read, headline, "memory", note=note)
-
-
-def _step_flops(data: ProfileData) -> int | None:
-    backward = data.root["total_backward_flops"]
-    return None if backward is None else int(data.root["total_flops"] + backward)
+    return Measure(name, heading, Quantity.BYTES, read, headline, "memory", notes=notes)
 
 
 def _latency_iqr(data: ProfileData) -> float | None:
@@ -78,13 +83,9 @@ def _latency_spread(data: ProfileData) -> str:
     return f"p99 {format_amount(Quantity.MILLISECONDS, data.latency.p99_ms)}"
 
 
-def batch_size(data: ProfileData) -> int | None:
-    """The first axis of the first input. None if that cannot be the batch, or the model was not called just once."""
-    shapes = [tensor["shape"] for argument in data.inputs for tensor in argument["tensors"]]
-    if data.root["calls"] != 1 or not shapes or len(shapes[0]) < 2:
-        return None
-    size: int | None = shapes[0][0]
-    return size
+def _batch_size(data: ProfileData) -> int | None:
+    """Of several calls, only the first one's inputs are known."""
+    return batch_of(data) if data.root["calls"] == 1 else None
 
 
 def throughput(data: ProfileData, amount: float | None) -> float | None:
@@ -93,22 +94,29 @@ def throughput(data: ProfileData, amount: float | None) -> float | None:
 
 
 _ALL = (
-    Measure("params", "Params", Quantity.COUNT, lambda d: d.root["total_params"], Headline("Params", "Parameters")),
+    Measure(
+        "params", "Params", Quantity.PARAMETERS, lambda d: d.root["total_params"], Headline("Params", "Parameters")
+    ),
     Measure(
         "trainable_params",
         "Trainable",
-        Quantity.COUNT,
+        Quantity.PARAMETERS,
         lambda d: d.root["total_trainable_params"],
         Headline("Trainable", "Trainable", when=lambda d: d.root["total_params"] != d.root["total_trainable_params"]),
     ),
     _work("macs", "MACs", lambda d: d.root["total_macs"], Headline("Macs", "MACs")),
-    _work("flops", "FLOPs", lambda d: d.root["total_flops"], Headline("Flops", "FLOPs")),
+    _work("flops", "FLOPs", lambda d: d.root["total_flops"], Headline("Flops", "FLOPs"), FLOPS_CONVENTION),
     _work(
         "backward_macs", "Bwd MACs", lambda d: d.root["total_backward_macs"], Headline("BackwardMacs", "Backward MACs")
     ),
-    _work("backward_flops", "Bwd FLOPs", lambda d: d.root["total_backward_flops"], None),
+    _work("backward_flops", "Bwd FLOPs", lambda d: d.root["total_backward_flops"], None, FLOPS_CONVENTION),
     _work(
-        "step_flops", "Step FLOPs", _step_flops, Headline("StepFlops", "Step FLOPs", lambda d: "forward and backward")
+        "step_flops",
+        "Step FLOPs",
+        lambda d: d.step_flops if d.is_training_step else None,
+        Headline("StepFlops", "Step FLOPs", lambda d: "forward and backward"),
+        FLOPS_CONVENTION,
+        "Step FLOPs are those of the forward and the backward pass.",
     ),
     Measure(
         "latency_ms",
@@ -122,8 +130,8 @@ _ALL = (
     Measure(
         "throughput",
         "Throughput",
-        Quantity.PLAIN,
-        lambda d: throughput(d, batch_size(d)),
+        Quantity.RATE,
+        lambda d: throughput(d, _batch_size(d)),
         topic="time",
         better="higher",
     ),

@@ -1,12 +1,18 @@
 """Whether reports can be compared, and what a document must say of their conditions."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
+from ...document.text import listed
 from ...errors import ComparisonWarning, InputError
 from ...records.data import ProfileData
 from ...views import context
+from ...views.measures import Measure
 from ..report import Report
+
+Profiles = Mapping[str, ProfileData]
+# One sentence covers the noise of all reports.
+_SAID_OTHERWISE = ("noisy-timing",)
 
 
 def check_reports(reports: Mapping[str, object]) -> None:
@@ -15,53 +21,102 @@ def check_reports(reports: Mapping[str, object]) -> None:
             raise InputError(f"{name!r} must be a Report, from profile() or load(), not {type(report).__name__}.")
 
 
-def mismatches(reports: Mapping[str, ProfileData]) -> list[str]:
+def _timed(profiles: Profiles) -> Profiles:
+    return {name: data for name, data in profiles.items() if data.latency is not None}
+
+
+def _inputs_differ(profiles: Profiles) -> bool:
+    shapes = ([[t["shape"] for t in a["tensors"]] for a in data.inputs if a["tensors"]] for data in profiles.values())
+    return len(set(map(str, shapes))) > 1
+
+
+def _hardware_differs(profiles: Profiles) -> bool:
+    return len(set(map(context.hardware_text, _timed(profiles).values()))) > 1
+
+
+def _each(profiles: Profiles, describe: Callable[[ProfileData], str]) -> str:
+    return "; ".join(f"{name}: {describe(data)}" for name, data in profiles.items())
+
+
+def mismatches(profiles: Profiles) -> list[str]:
     """Why these reports may not be comparable."""
     found = []
-    shapes = {
-        str([[t["shape"] for t in a["tensors"]] for a in data.inputs if a["tensors"]]) for data in reports.values()
-    }
-    if len(shapes) > 1:
-        found.append("Inputs differ: " + "; ".join(f"{n}: {context.input_text(d)}" for n, d in reports.items()) + ".")
-    machines = {name: context.hardware_text(data) for name, data in reports.items() if data.latency is not None}
-    if len(set(machines.values())) > 1:
-        found.append("Hardware differs: " + "; ".join(f"{name}: {text}" for name, text in machines.items()) + ".")
-    if len({data.environment["mode"] for data in reports.values()}) > 1:
+    if _inputs_differ(profiles):
+        found.append(f"Inputs differ: {_each(profiles, context.input_text)}.")
+    if _hardware_differs(profiles):
+        found.append(f"Hardware differs: {_each(_timed(profiles), context.hardware_text)}.")
+    if len({data.environment["mode"] for data in profiles.values()}) > 1:
         found.append("Modes differ: some were profiled in train mode and some in eval mode.")
     return found
 
 
-def warn_of_mismatches(reports: Mapping[str, Report]) -> None:
+def warn_of_mismatches(profiles: Profiles, stacklevel: int = 3) -> None:
     """The warnings point at the line that called `compare` or `diff`."""
-    for problem in mismatches({name: report.data for name, report in reports.items()}):
-        warnings.warn(problem, ComparisonWarning, stacklevel=3)
+    for problem in mismatches(profiles):
+        warnings.warn(problem, ComparisonWarning, stacklevel=stacklevel)
 
 
-def shared_notes(reports: Mapping[str, ProfileData], *, timed: bool) -> list[str]:
-    """The conditions of several reports, said once where they agree."""
-
-    def agreed(
-        label: str, describe: Callable[[ProfileData], str], of: Mapping[str, ProfileData] = reports
-    ) -> list[str]:
-        texts = {name: describe(data) for name, data in of.items()}
-        if len(set(texts.values())) <= 1:
-            return [f"{label} {text}." for text in list(texts.values())[:1]]
-        return [f"{label} " + "; ".join(f"{text} ({name})" for name, text in texts.items()) + "."]
-
-    problems = mismatches(reports)
-    notes = [] if any(p.startswith("Inputs") for p in problems) else agreed("Input:", context.input_text)
-    notes += [*agreed("Weights:", lambda data: data.environment["dtype"]), context.MACS_CONVENTION]
-    if timed:
-        measured = {name: data for name, data in reports.items() if data.latency is not None}
-        if not any(problem.startswith("Hardware") for problem in problems):
-            notes += agreed(
-                "Median times on", lambda d: f"{context.hardware_text(d)}, {context.torch_text(d)}", measured
-            )
-        if noisy := [name for name, data in measured.items() if data.latency and data.latency.is_noisy]:
-            notes.append(f"The timing is noisy for {', '.join(noisy)}.")
-    return notes + caveats(reports)
+def _holders(profiles: Profiles, texts_of: Callable[[ProfileData], Iterable[str]]) -> dict[str, list[str]]:
+    holders: dict[str, list[str]] = {}
+    for name, data in profiles.items():
+        for text in dict.fromkeys(texts_of(data)):
+            holders.setdefault(text, []).append(name)
+    return holders
 
 
-def caveats(reports: Mapping[str, ProfileData]) -> list[str]:
-    uncounted = [f"{name}: {text}" for name, data in reports.items() if (text := context.uncounted_text(data))]
-    return mismatches(reports) + uncounted
+def _attributed(profiles: Profiles, texts_of: Callable[[ProfileData], Iterable[str]]) -> list[str]:
+    """Each text once, after the names of the reports that it is about, unless that is all of them."""
+    return [
+        text if len(names) == len(profiles) else f"{listed(names, 6)}: {text}"
+        for text, names in _holders(profiles, texts_of).items()
+    ]
+
+
+def _agreed(label: str, profiles: Profiles, describe: Callable[[ProfileData], str | None]) -> list[str]:
+    holders = _holders(profiles, lambda data: filter(None, [describe(data)]))
+    texts = [text if len(names) == len(profiles) else f"{text} ({listed(names, 6)})" for text, names in holders.items()]
+    return [f"{label} {'; '.join(texts)}."] if texts else []
+
+
+def _step_text(data: ProfileData) -> str | None:
+    optimizer = data.environment["optimizer"]
+    return None if not data.is_training_step else f"with {optimizer}" if optimizer else "of forward and backward"
+
+
+def input_notes(profiles: Profiles) -> list[str]:
+    return [] if _inputs_differ(profiles) else _agreed("Input:", profiles, context.input_text)
+
+
+def run_notes(profiles: Profiles, topics: Collection[str]) -> list[str]:
+    """The conditions other than the input, said once where they agree."""
+    notes = _agreed("One training step", profiles, _step_text)
+    if "time" in topics and not _hardware_differs(profiles):
+        notes += _agreed(
+            "Median times on", _timed(profiles), lambda d: f"{context.hardware_text(d)}, {context.torch_text(d)}"
+        )
+    notes += _agreed("Weights:", profiles, lambda data: data.environment["dtype"])
+    return notes + _agreed("Autocast to", profiles, lambda data: data.environment["autocast"])
+
+
+def remarks(profiles: Profiles, topics: Collection[str]) -> list[str]:
+    """The reports' own notes on these topics, short of warnings."""
+
+    def texts_of(data: ProfileData) -> list[str]:
+        notes = (note for note in data.notes if note.severity == "info" and note.topic in topics)
+        return [note.text for note in notes if note.code not in _SAID_OTHERWISE]
+
+    found = _attributed(profiles, texts_of)
+    noisy = [name for name, data in profiles.items() if "time" in topics and data.latency and data.latency.is_noisy]
+    return found + ([f"The timing is noisy for {listed(noisy, 6)}."] if noisy else [])
+
+
+def own_warnings(profiles: Profiles, leaving_out: Collection[str] = ()) -> list[str]:
+    return _attributed(profiles, lambda data: (text for text in context.warnings_of(data) if text not in leaving_out))
+
+
+def caveats(profiles: Profiles) -> list[str]:
+    return mismatches(profiles) + own_warnings(profiles)
+
+
+def definitions(measures: Iterable[Measure]) -> list[str]:
+    return list(dict.fromkeys(note for measure in measures for note in measure.notes))

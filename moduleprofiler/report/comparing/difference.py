@@ -1,135 +1,158 @@
 """What changed between two reports, module by module."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...document.charts import Axis, BarChart, Chart
+from ...document.document import Figure
 from ...document.numbers import Quantity, format_amount
+from ...document.page import Run
 from ...document.table import Table
-from ...records.columns import OWN, by_name, text
-from ...records.data import ProfileData, Record
+from ...errors import OptionError
+from ...records.codec import decode
+from ...records.columns import OWN, Column, text
+from ...records.data import Record
+from ...records.saving import from_plain, to_plain
+from ...views.context import MACS_CONVENTION
+from ...views.fields import make_table
+from ...views.measures import MEASURES, headline_figures
 from ...views.modules.selection import PAGE_ROWS
+from ...views.page.head import run_of
 from ...views.record_rows import records_table
 from ..report import Report
 from ..result_table import ResultTable
-from .comparability import caveats, check_reports, shared_notes, warn_of_mismatches
+from .change_tree import change_rows
+from .changes import COLUMNS, changes
+from .comparability import caveats, check_reports, input_notes, remarks, run_notes, warn_of_mismatches
+from .speedups import CONFIDENCE, differ, speedup
 
-_COUNTS = ("params", "trainable_params", "param_bytes", "buffer_bytes", "macs", "flops", "backward_macs")
-_MEASURES = (*_COUNTS, "time_ms")
-_IDENTITY = ("type", "description", "calls", "output_shapes")
-_COLUMNS = by_name(
-    text("module", "Module"),
-    text("change", "Change"),
-    text("detail", "Detail"),
-    *(
-        replace(OWN[name], name=f"{name}_{side}", heading=heading.format(OWN[name].heading))
-        for name in _MEASURES
-        for side, heading in (("before", "{} before"), ("after", "{} after"), ("delta", "Δ {}"))
-    ),
-)
-
-
-def _detail(before: Record | None, after: Record | None) -> str:
-    if before is None or after is None:
-        return str((before or after or {})["type"])
-    for key in ("type", "description"):
-        if before[key] != after[key]:
-            return f"{before[key]} to {after[key]}"
-    return str(after["type"])
-
-
-def _time_changed(before: Record, after: Record, latency_ms: float) -> bool:
-    """Beyond both spreads, and enough to matter to the module and to the model."""
-    if None in (before["time_iqr_ms"], after["time_iqr_ms"]):
-        return False
-    least = max(before["time_iqr_ms"] + after["time_iqr_ms"], 0.1 * before["time_ms"], 0.01 * latency_ms)
-    return bool(abs(after["time_ms"] - before["time_ms"]) > least)
-
-
-def _records(before: ProfileData, after: ProfileData) -> list[Record]:
-    old, new = ({row["module"]: row for row in data.modules} for data in (before, after))
-    comparable = [name for name in _MEASURES if None not in (before.root[f"total_{name}"], after.root[f"total_{name}"])]
-    scales = {name: max(before.root[f"total_{name}"], after.root[f"total_{name}"]) or 1 for name in comparable}
-    # Buffers are few, and a large share of them is still a small share of the memory.
-    scales["buffer_bytes"] = scales["param_bytes"] = scales["buffer_bytes"] + scales["param_bytes"]
-    scales["trainable_params"] = scales["params"]
-    latency = (
-        before.latency.median_ms
-        if before.latency and after.latency and before.latency.differs_from(after.latency)
-        else 0
-    )
-    records = []
-    for module in old | new:
-        one, other = old.get(module), new.get(module)
-        if one is not None and other is not None:
-            same = all(
-                one[key] == other[key] for key in (*_IDENTITY, *(name for name in _COUNTS if name in comparable))
-            )
-            if same and not (latency and _time_changed(one, other, latency)):
-                continue
-        change = "added" if one is None else "removed" if other is None else "changed"
-        record: Record = {"module": module, "change": change, "detail": _detail(one, other)}
-        for name in _MEASURES:
-            was, now = (0 if row is None else row[name] for row in (one, other))
-            delta = now - was if name in comparable and None not in (was, now) else None
-            record |= {f"{name}_before": one and was, f"{name}_after": other and now, f"{name}_delta": delta}
-        records.append(record)
-    # Counts decide the order. Time, which is noisy, only breaks ties.
-    return sorted(
-        records,
-        key=lambda record: (
-            -max(abs(record[f"{name}_delta"]) / scales[name] for name in comparable if name != "time_ms"),
-            -abs(record["time_ms_delta"] or 0),
-        ),
-    )
+_SHOWN_IF_CHANGED = ("param_bytes", "backward_macs", "saved_bytes", "time_ms")
 
 
 class Diff(ResultTable):
     """The modules that were added, removed or changed, largest first. Made by `diff`."""
 
-    title = "Differences"
+    kind = "diff"
+    _view_options = ("depth", "group_by")
 
-    def __init__(self, before: Report, after: Report) -> None:
+    def __init__(self, before: Report, after: Report, names: tuple[str, str] | None = None) -> None:
         self.before, self.after = before, after
-        self._profiles = {"before": before.data, "after": after.data}
-        super().__init__(_records(before.data, after.data), _COLUMNS)
+        self._names = first, second = names or (before.name, after.name)
+        self.title = f"{first}, before and after" if first == second else f"{first} to {second}"
+        labels = ("before", "after") if names is None or first == second else names
+        self._profiles = dict(zip(labels, (before.data, after.data), strict=True))
+        self._is_named = names is not None
+        super().__init__(changes(before.data, after.data), COLUMNS)
+
+    def _saved(self) -> Record:
+        names = list(self._names) if self._is_named else None
+        return {"names": names, "before": to_plain(self.before.data), "after": to_plain(self.after.data)}
+
+    @classmethod
+    def _restored(cls, raw: Record) -> "Diff":
+        before, after = (Report(from_plain(raw[side])) for side in ("before", "after"))
+        return cls(before, after, decode(tuple[str, str] | None, raw["names"]))
+
+    @property
+    def _key(self) -> str:
+        return "type" if self._options.group_by else "module"
+
+    def _follow_options(self) -> None:
+        options = self._options
+        if options.group_by not in (None, ("type",)):
+            raise OptionError(f"A diff can only be grouped by 'type', not by {', '.join(options.group_by or '')!r}.")
+        records = changes(self.before.data, self.after.data, options.depth, by_type=bool(options.group_by))
+        self._all_records = [{self._key: record.pop("module"), **record} for record in records]
+        measures = {name: column for name, column in COLUMNS.items() if name != "module"}
+        self._columns = {self._key: text(self._key, self._key.capitalize()), **measures}
 
     def _changed(self, name: str) -> bool:
         return any(record[f"{name}_delta"] for record in self._all_records)
 
-    def _table(self) -> Table:
-        shown = ["params", "macs", *filter(self._changed, ("param_bytes", "backward_macs", "time_ms"))]
-        columns = self._shown_columns(["change", "detail", *(f"{name}_delta" for name in shown)])
-        notes = [
-            "Each row is what the module owns or does itself, after less before."
-            if self._all_records
-            else "No module changed.",
-            *shared_notes(self._profiles, timed=any("time" in column.name for column in columns)),
-        ]
-        if any(column.name.endswith(("_before", "_after")) for column in columns):
-            notes.insert(1, "The total is over these changes, without the modules that stayed the same.")
+    def _table_columns(self) -> list[Column]:
+        shown = ["params", "macs", *filter(self._changed, _SHOWN_IF_CHANGED)]
+        return self._shown_columns(["change", "detail", *(f"{name}_delta" for name in shown)])
+
+    def _latency_notes(self) -> list[str]:
         first, second = self.before.latency, self.after.latency
-        if first is not None and second is not None:
-            was, now = (format_amount(Quantity.MILLISECONDS, latency.median_ms) for latency in (first, second))
-            notes.append(
-                f"Latency: {was} before, {now} after{'' if first.differs_from(second) else ', within the noise'}."
-            )
-        options = self._options
-        return records_table(
+        if first is None or second is None:
+            return []
+        was, now = (format_amount(Quantity.MILLISECONDS, latency.median_ms) for latency in (first, second))
+        note = f"Latency: {was} before, {now} after{'' if differ(first, second) else ', within the noise'}"
+        if paired := speedup(first, second):
+            note += f"; a speed-up of {paired.value:.2f} ({CONFIDENCE:.0%} interval {paired.low:.2f}–{paired.high:.2f})"
+        return [f"{note}."]
+
+    def _row_notes(self, columns: Sequence[Column]) -> list[str]:
+        if not self._all_records:
+            return ["No module changed."]
+        if self._options.group_by:
+            notes = ["Each row is all modules of one type, after less before."]
+        elif self._options.depth is not None:
+            notes = [f"Each row is after less before. Those at depth {self._options.depth} hold all that is inside."]
+        else:
+            notes = ["Each row is what the module owns or does itself, after less before."]
+        if any(column.additive and not column.signed for column in columns):
+            notes.append("The total is over these changes, without the modules that stayed the same.")
+        return notes
+
+    def _table(self) -> Table:
+        columns, options, profiles = self._table_columns(), self._options, self._profiles
+        is_timed = any(column.quantity is Quantity.MILLISECONDS for column in columns)
+        topics = ["counts", *["time"] * is_timed, *["memory"] * self._changed("saved_bytes")]
+        notes = [
+            *self._row_notes(columns),
+            *self._latency_notes(),
+            *input_notes(profiles),
+            *run_notes(profiles, topics),
+        ]
+        if is_timed and (self.before.data.is_training_step or self.after.data.is_training_step):
+            notes.append("The modules' times are of the forward pass.")
+        notes += [MACS_CONVENTION, *remarks(profiles, topics)]
+        table = records_table(
             "Changes",
             self._sorted_records(),
             columns,
             options,
             top=options.top or PAGE_ROWS - 4,
-            notes=notes,
+            notes=[*notes, *self._warnings()],
             optional=() if options.columns else ("detail",),
         )
+        return replace(table, brief_notes=notes)
+
+    def _tree(self) -> Table | None:
+        options, columns = self._options, self._table_columns()
+        if options.top or options.sort_by or not self._all_records:
+            return None
+        flat = records_table("Changes", self._all_records, columns, options, top=None, notes=self._table().notes)
+        if options.group_by:
+            return flat
+        rows = change_rows(self._all_records, columns, self.before.data, self.after.data)
+        return make_table("Changes", columns, rows, flat.footer, labels=options.labels, notes=flat.notes)
+
+    def _figures(self) -> list[Figure]:
+        earlier = {figure.key: figure for figure in headline_figures(self.before.data)}
+        figures = []
+        for figure in (figure for figure in headline_figures(self.after.data) if figure.key in earlier):
+            was = earlier[figure.key]
+            share = f"{figure.value / was.value - 1:+.1%} " if was.value else ""
+            detail = "unchanged" if was.value == figure.value else f"{share}from {was.text}"
+            figures.append(replace(figure, detail=detail))
+        return figures
 
     def _caption(self) -> str:
         params, macs = (
-            " to ".join(format_amount(Quantity.COUNT, data.root[key]) for data in self._profiles.values())
-            for key in ("total_params", "total_macs")
+            " to ".join(format_amount(measure.quantity, measure.read(data) or 0) for data in self._profiles.values())
+            for measure in (MEASURES["params"], MEASURES["macs"])
         )
-        return f"Changes in {self._options.title or self.after.name}: {params} parameters, {macs} MACs."
+        first, second = self._names
+        subject = (
+            f"in {self._options.title or second}" if self._options.title or first == second else f"from {self.title}"
+        )
+        return f"Changes {subject}: {params} parameters, {macs} MACs."
+
+    def _runs(self) -> list[Run]:
+        return [run_of(data, name) for name, data in self._profiles.items()]
 
     def _warnings(self) -> list[str]:
         return caveats(self._profiles)
@@ -137,16 +160,33 @@ class Diff(ResultTable):
     def _charts(self) -> list[Chart]:
         charts: list[Chart] = []
         for column in map(OWN.__getitem__, filter(self._changed, ("macs", "params", "param_bytes"))):
-            sizes = ((record["module"], abs(record[f"{column.name}_delta"])) for record in self._all_records)
+            sizes = ((record[self._key], abs(record[f"{column.name}_delta"])) for record in self._all_records)
             bars = sorted((bar for bar in sizes if bar[1]), key=lambda bar: -bar[1])[:6]
             axis = Axis(column.heading, column.quantity or Quantity.PLAIN)
             charts.append(BarChart(f"Size of change in {column.heading}", axis, bars))
         return charts
 
 
-def diff(before: Report, after: Report) -> Diff:
-    """What a change did to each module. Modules are matched by name."""
-    reports = {"before": before, "after": after}
-    check_reports(reports)
-    warn_of_mismatches(reports)
-    return Diff(before, after)
+def diff(
+    before: Report,
+    after: Report,
+    *,
+    depth: int | None = None,
+    group_by: str | None = None,
+    names: Sequence[str] | None = None,
+) -> Diff:
+    """What a change did to each module. Modules are matched by name.
+
+    Args:
+        before: The report of the model as it was.
+        after: The report of the changed model.
+        depth: Add what is deeper to its ancestor at this depth; the model's children are at 1.
+        group_by: `"type"`, for a row for each class of module.
+        names: What to call the two. By default, their class names.
+    """
+    check_reports({"before": before, "after": after})
+    if names is not None and (isinstance(names, str) or not isinstance(names, Sequence) or len(names) != 2):
+        raise OptionError(f"names must be two names, such as ('fp32', 'int8'), not {names!r:.60}.")
+    result = Diff(before, after, None if names is None else (str(names[0]), str(names[1])))
+    warn_of_mismatches(result._profiles)
+    return result if depth is None and group_by is None else result.view(depth=depth, group_by=group_by)

@@ -1,16 +1,19 @@
-"""Finds MACs as an exact polynomial in the swept sizes, and confirms it at sizes that did not help to find it."""
+"""MACs as an exact polynomial in the swept sizes."""
 
-import itertools
+import html
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import Any, NamedTuple
 
-from ...errors import OptionError
+from ...errors import ComparisonWarning, OptionError
+from ...records.codec import decode, encode
 
 Point = tuple[int, ...]
-# The MACs at a point, or None where the model does not run.
-Measure = Callable[[Point], int | None]
+# The coefficient for each tuple of powers.
+Terms = Mapping[Point, Fraction]
 
 # Attention over an image is quartic in its side.
 MOST_DEGREE = 4
@@ -29,12 +32,32 @@ class Formula:
     checked_between: Mapping[str, tuple[int, int]]
     """The smallest and the largest swept size. Beyond them the formula is an extrapolation."""
     multiples_of: Mapping[str, int]
-    """Sizes for which it was seen to hold only in steps."""
+    """Sizes for which it was seen to hold only at multiples of a number."""
+    steps_of: Mapping[str, int] = field(default_factory=dict)
+    """Sizes for which it was seen to hold only in steps from the smallest, which is no multiple of the step."""
+
+    def step(self, name: str) -> int:
+        """The distance between the sizes at which it holds."""
+        return self.multiples_of.get(name) or self.steps_of.get(name, 1)
+
+    def _range_text(self, name: str) -> str:
+        text = "{} to {}".format(*self.checked_between[name])
+        if name in self.multiples_of:
+            return f"{text}, in multiples of {self.multiples_of[name]}"
+        return f"{text}, in steps of {self.steps_of[name]}" if name in self.steps_of else text
+
+    @property
+    def meanings(self) -> list[str]:
+        """What each letter stands for, and where the formula was seen to hold."""
+        return [f"{symbol} is {name} ({self._range_text(name)})" for name, symbol in self.symbols.items()]
 
     def __call__(self, **sizes: int) -> int | Fraction:
         if sizes.keys() != self.symbols.keys():
             raise OptionError(f"This formula takes exactly the sizes that were varied: {', '.join(self.symbols)}.")
-        value = _evaluate(self.terms, tuple(sizes[name] for name in self.symbols))
+        for name in (name for name, size in sizes.items() if (size - self.checked_between[name][0]) % self.step(name)):
+            problem = f"The formula may be false at {name}={sizes[name]}: it holds for {self._range_text(name)}."
+            warnings.warn(problem, ComparisonWarning, stacklevel=2)
+        value = evaluate(self.terms, tuple(sizes[name] for name in self.symbols))
         return int(value) if value.denominator == 1 else value
 
     def _written(self, coefficient: Callable[[Fraction], str], power: Callable[[str, int], str], times: str) -> str:
@@ -68,86 +91,61 @@ class Formula:
     def __str__(self) -> str:
         return self.text
 
+    def _repr_html_(self) -> str:
+        rows = {"MACs": self.text, **{s: f"{name}: {self._range_text(name)}" for name, s in self.symbols.items()}}
+        cells = (f"<tr><th>{html.escape(key)}</th><td>{html.escape(text)}</td></tr>" for key, text in rows.items())
+        return f"<table>{''.join(cells)}</table>"
 
-def _evaluate(terms: Mapping[Point, Fraction], point: Point) -> Fraction:
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(f"MACs = {self.text}, where {' and '.join(self.meanings)}")
+
+
+def evaluate(terms: Terms, point: Point) -> Fraction:
     products = (c * math.prod(x**p for x, p in zip(point, powers, strict=True)) for powers, c in terms.items())
     return sum(products, Fraction(0))
 
 
-def _lagrange_basis(node: int, nodes: Sequence[int]) -> list[Fraction]:
-    coefficients = [Fraction(1)]
-    for other in (other for other in nodes if other != node):
-        pairs = zip([Fraction(0), *coefficients], [*coefficients, Fraction(0)], strict=True)
-        coefficients = [(raised - other * kept) / (node - other) for raised, kept in pairs]
-    return coefficients
+@dataclass(frozen=True)
+class Size:
+    """One variable of a formula."""
+
+    name: str
+    symbol: str
+    confirmed_at: int
+    between: tuple[int, int]
+    step: int
 
 
-def _interpolate(grid: Sequence[Sequence[int]], measure: Measure) -> dict[Point, Fraction] | None:
-    terms: dict[Point, Fraction] = {}
-    for point in itertools.product(*grid):
-        if (macs := measure(point)) is None:
-            return None
-        bases = [list(enumerate(_lagrange_basis(node, nodes))) for node, nodes in zip(point, grid, strict=True)]
-        for choice in itertools.product(*bases):
-            powers = tuple(power for power, _ in choice)
-            terms[powers] = terms.get(powers, Fraction(0)) + macs * math.prod(c for _, c in choice)
-    return {powers: coefficient for powers, coefficient in terms.items() if coefficient}
+def formula_of(sizes: Sequence[Size], terms: Terms) -> Formula:
+    stepped = [size for size in sizes if size.step > 1]
+    return Formula(
+        {size.name: size.symbol for size in sizes},
+        terms,
+        {size.name: size.confirmed_at for size in sizes},
+        {size.name: size.between for size in sizes},
+        {size.name: size.step for size in stepped if size.between[0] % size.step == 0},
+        {size.name: size.step for size in stepped if size.between[0] % size.step},
+    )
 
 
-def _spare_sizes(sizes: Sequence[int]) -> Iterator[int]:
-    """The smallest sizes that were not swept, in the same steps."""
-    step = math.gcd(*sizes)
-    others = (size for size in itertools.count(sizes[0] + step, step) if size not in sizes)
-    yield from itertools.islice(others, 2 * MOST_DEGREE)
+class _Term(NamedTuple):
+    powers: tuple[int, ...]
+    numerator: int
+    denominator: int
 
 
-def _nodes_along(axis: int, sizes: Sequence[int], start: Point, measure: Measure) -> tuple[list[int], int] | None:
-    """The fewest sizes that fix the polynomial along one axis, and one more that agrees with it."""
-
-    def along(size: Point) -> int | None:
-        return measure((*start[:axis], *size, *start[axis + 1 :]))
-
-    usable = [size for size in sizes if along((size,)) is not None]
-    spares = (size for size in _spare_sizes(sizes) if along((size,)) is not None)
-    for count in range(1, MOST_DEGREE + 2):
-        # Two equal counts could be one step of a staircase, so even a constant is checked twice.
-        usable += itertools.islice(spares, max(max(count + 1, 3) - len(usable), 0))
-        if len(usable) <= count:
-            break
-        terms = _interpolate([usable[:count]], along) or {}
-        if all(_evaluate(terms, (later,)) == along((later,)) for later in usable[count:]):
-            return usable[:count], usable[count]
-    return None
+def formula_to_plain(formula: Formula) -> Any:
+    sizes = [
+        Size(name, symbol, formula.confirmed_at[name], formula.checked_between[name], formula.step(name))
+        for name, symbol in formula.symbols.items()
+    ]
+    terms = [_Term(powers, value.numerator, value.denominator) for powers, value in formula.terms.items()]
+    return encode({"text": formula.text, "latex": formula.latex, "sizes": sizes, "terms": terms})
 
 
-def _symbols(names: Sequence[str]) -> dict[str, str]:
-    symbols: dict[str, str] = {}
-    for name in names:
-        letters = (letter for letter in name.upper() + "XYZUVWABCDEFGH" if letter.isascii() and letter.isalpha())
-        symbols[name] = next(letter for letter in letters if letter not in symbols.values())
-    return symbols
-
-
-def find_formula(axes: Mapping[str, Sequence[int]], measure: Measure) -> Formula | None:
-    """`axes` holds at least two sizes for each name. `measure` may be asked about others."""
-    sizes = [sorted(set(values)) for values in axes.values()]
-    start = tuple(values[0] for values in sizes)
-    found = [_nodes_along(axis, values, start, measure) for axis, values in enumerate(sizes)]
-    fits = [fit for fit in found if fit is not None]
-    if len(fits) < len(found) or (terms := _interpolate([nodes for nodes, _ in fits], measure)) is None:
-        return None
-    unused = tuple(spare for _, spare in fits)
-    if measure(unused) is None or any(
-        measure(point) not in (None, _evaluate(terms, point)) for point in (unused, *itertools.product(*sizes))
-    ):
-        return None
-    # Strides and padding make many models exact only in steps, which sizes such as 128 and 256 would not reveal.
-    steps = {}
-    for axis, (name, values) in enumerate(zip(axes, sizes, strict=True)):
-        between = (*start[:axis], start[axis] + 1, *start[axis + 1 :])
-        if measure(between) != _evaluate(terms, between):
-            steps[name] = math.gcd(*values)
-    if 1 in steps.values():
-        return None
-    ranges = {name: (min(values), max(values)) for name, values in axes.items()}
-    return Formula(_symbols(list(axes)), terms, dict(zip(axes, unused, strict=True)), ranges, steps)
+def formula_from_plain(raw: Any) -> Formula:
+    terms = decode(list[_Term], raw["terms"])
+    if any(not 0 <= power <= MOST_DEGREE for term in terms for power in term.powers):
+        raise ValueError(f"its formula has a power outside 0 to {MOST_DEGREE}")
+    coefficients = {term.powers: Fraction(term.numerator, term.denominator) for term in terms}
+    return formula_of(decode(list[Size], raw["sizes"]), coefficients)

@@ -1,5 +1,7 @@
 """Cost against input size."""
 
+import itertools
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,27 +10,29 @@ from ...document.charts import Axis, Chart, PointChart
 from ...document.numbers import Quantity
 from ...document.table import Row, Table
 from ...errors import OptionError
-from ...records.columns import Column, Kind, by_name, count, duration, real, size, tally, text
-from ...records.data import Record
-from ...views import context
+from ...records.codec import decode
+from ...records.columns import Column, by_name, real, tally, text
+from ...records.data import ProfileData, Record
+from ...records.saving import from_plain, to_plain
+from ...records.shapes import as_tuples
+from ...views.context import input_text, uncounted_text
 from ...views.fields import make_table
+from ...views.measures import MEASURES, THROUGHPUT_NOTE
 from ...views.record_rows import pick_columns
 from ..report import Report
 from ..result_table import ResultTable
-from .polynomial import MOST_DEGREE, Formula
+from .comparability import definitions, own_warnings, remarks, run_notes
+from .polynomial import MOST_DEGREE, Formula, evaluate, formula_from_plain, formula_to_plain
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 OUT_OF_MEMORY = "out of memory"
-RESULT_COLUMNS = by_name(
-    count("macs", "MACs", additive=False),
-    count("flops", "FLOPs", additive=False),
-    duration("latency_ms", "Latency", additive=False),
-    size("peak_bytes", "Activations", additive=False),
-    size("retained_bytes", "Kept", additive=False),
-    Column("status", "Status", Kind.TEXT),
-)
+# These always follow the sizes. A size may take the place of any other measure.
+RESERVED = ("macs", "flops", "latency_ms", "peak_bytes", "retained_bytes", "status")
+_INFERENCE = ("latency_ms", "peak_bytes")
+_TRAINING = ("step_flops", "latency_ms", "saved_bytes", "peak_memory_bytes")
 
 
 def can_have_formula(axes: Mapping[str, Sequence[Any]]) -> bool:
@@ -43,22 +47,24 @@ def _size_column(name: str, values: Sequence[Any]) -> Column:
     return real(name, name, Quantity.PLAIN) if is_numeric else text(name, name)
 
 
-def _results(report: Report | None) -> Record:
+def _results(report: Report | None, names: Sequence[str]) -> Record:
     if report is None:
-        return dict.fromkeys(RESULT_COLUMNS) | {"status": OUT_OF_MEMORY}
-    root = report.data.root
-    return {
-        "macs": root["total_macs"],
-        "flops": root["total_flops"],
-        "latency_ms": report.data.median_ms,
-        "peak_bytes": report.memory.peak_activation_bytes,
-        "retained_bytes": report.memory.retained_bytes,
-        "status": "ok",
-    }
+        return dict.fromkeys(names) | {"status": OUT_OF_MEMORY}
+    return {name: MEASURES[name].read(report.data) if name in MEASURES else "ok" for name in names}
+
+
+def _plain_size(value: Any) -> Any:
+    """What JSON cannot hold, such as a dtype, is kept as the text that tables show."""
+    if isinstance(value, tuple):
+        return list(map(_plain_size, value))
+    is_plain = type(value) in (type(None), bool, int, str) or (type(value) is float and math.isfinite(value))
+    return value if is_plain else str(value)
 
 
 class Sweep(ResultTable):
     """One row for each combination of sizes. Made by `ModuleProfiler.sweep`."""
+
+    kind = "sweep"
 
     def __init__(
         self,
@@ -73,12 +79,47 @@ class Sweep(ResultTable):
         self.formula = formula
         """MACs as an exact polynomial in the sizes, or None if there is none."""
         columns = by_name(*(_size_column(axis, values) for axis, values in axes.items()))
+        names = [*RESERVED, *(name for name in MEASURES if name not in (*RESERVED, *axes))]
+        self._measures = {name: MEASURES[name] for name in names if name in MEASURES}
         records = [
             {c.name: value if c.quantity else str(value) for c, value in zip(columns.values(), point, strict=True)}
-            | _results(report)
+            | _results(report, names)
             for point, report in reports.items()
         ]
-        super().__init__(records, columns | RESULT_COLUMNS)
+        results = (MEASURES[name].column if name in MEASURES else text(name, "Status") for name in names)
+        super().__init__(records, columns | by_name(*results))
+
+    def _saved(self) -> Record:
+        axes = [{"name": name, "sizes": _plain_size(tuple(values))} for name, values in self._axes.items()]
+        points = [
+            {"sizes": _plain_size(point), "report": report and to_plain(report.data)}
+            for point, report in self.reports.items()
+        ]
+        return {"name": self.title, "axes": axes, "points": points}
+
+    def _facts(self) -> Record:
+        return {"formula": self.formula and formula_to_plain(self.formula)}
+
+    @classmethod
+    def _restored(cls, raw: Record) -> "Sweep":
+        axes = {decode(str, axis["name"]): list(as_tuples(axis["sizes"])) for axis in raw["axes"]}
+        reports = {
+            as_tuples(point["sizes"]): point["report"] and Report(from_plain(point["report"]))
+            for point in raw["points"]
+        }
+        if not axes or list(reports) != list(dict.fromkeys(itertools.product(*axes.values()))):
+            raise ValueError("its points are not the combinations of its sizes")
+        formula = raw["formula"] and formula_from_plain(raw["formula"])
+        sweep = cls(decode(str, raw["name"]), axes, reports, formula)
+        sweep._check_formula()
+        return sweep
+
+    def _check_formula(self) -> None:
+        if self.formula is None:
+            return
+        for record in (record for record in self._all_records if record["macs"] is not None):
+            if evaluate(self.formula.terms, tuple(record[name] for name in self.formula.symbols)) != record["macs"]:
+                raise ValueError("its formula does not give its MACs")
 
     @property
     def formula_note(self) -> str:
@@ -86,47 +127,61 @@ class Sweep(ResultTable):
         formula = self.formula
         if formula is None and not can_have_formula(self._axes):
             return "There is no exact formula for the MACs: that needs the varied sizes to be whole numbers."
+        if formula is None and any(MEASURES["macs"].is_unsure(data) for data in self._profiles.values()):
+            return "There is no exact formula for the MACs, since they are not exact themselves."
         if formula is None:
             return (
                 f"There is no exact formula for the MACs: no polynomial of degree {MOST_DEGREE} or less was confirmed."
             )
-        meanings = [
-            "{} is {} ({} to {}".format(symbol, name, *formula.checked_between[name])
-            + (f", in multiples of {formula.multiples_of[name]})" if name in formula.multiples_of else ")")
-            for name, symbol in formula.symbols.items()
-        ]
+        meanings = formula.meanings
         meanings += [f"{name} is {values[0]}" for name, values in self._axes.items() if len(values) == 1]
         check = ", ".join(f"{formula.symbols[name]} = {size}" for name, size in formula.confirmed_at.items())
         return f"MACs = {formula.text}, where {' and '.join(meanings)}; confirmed at {check}."
 
-    def _measured(self) -> list[Report]:
-        return [report for report in self.reports.values() if report is not None]
+    @property
+    def _profiles(self) -> dict[str, ProfileData]:
+        """Those that ran, by their sizes in words."""
+        return {
+            ", ".join(f"{name} = {size}" for name, size in zip(self._axes, point, strict=True)): report.data
+            for point, report in self.reports.items()
+            if report is not None
+        }
+
+    @property
+    def _is_training(self) -> bool:
+        return any(data.is_training_step for data in self._profiles.values())
+
+    def _default_measures(self) -> list[str]:
+        usual = (name for name in (_TRAINING if self._is_training else _INFERENCE) if name in self._measures)
+        return ["macs", *(n for n in usual if n != "latency_ms" or any(r[n] for r in self._all_records))]
 
     def _table(self) -> Table:
-        records = self._sorted_records()[: self._options.top]
-        columns = self._shown_columns(
-            ["macs", *(["latency_ms"] if any(r["latency_ms"] for r in records) else []), "peak_bytes"]
-        )
-        marks = dict.fromkeys(RESULT_COLUMNS.keys() - {"status"}, "OOM")
-        rows = [Row(record, texts=marks if record["status"] == OUT_OF_MEMORY else {}) for record in records]
-        notes = [self.formula_note]
-        for data in (report.data for report in self._measured()[:1]):
-            notes += [context.conditions_text(data).replace("Input:", "First input:", 1), context.MACS_CONVENTION]
-            if data.latency is not None:
-                notes.append(f"Median times on {context.hardware_text(data)}, {context.torch_text(data)}.")
-        if any(report.latency and report.latency.is_noisy for report in self._measured()):
-            notes.append("Some timings are noisy.")
-        notes += [f"OOM: {OUT_OF_MEMORY}."] if None in self.reports.values() else []
-        return make_table("Sizes", columns, rows, labels=self._options.labels, notes=notes + self._warnings())
+        columns, profiles = self._shown_columns(self._default_measures()), self._profiles
+        measures = [self._measures[column.name] for column in columns if column.name in self._measures]
+        topics = {"counts", *(measure.topic for measure in measures)}
+        rows = [
+            Row(record, texts=dict.fromkeys(self._measures, "OOM") if record["status"] == OUT_OF_MEMORY else {})
+            for record in self._sorted_records()[: self._options.top]
+        ]
+        notes = [f"OOM: {OUT_OF_MEMORY}."] if None in self.reports.values() else []
+        notes += ["Forward " * (self._is_training and self.formula is not None) + self.formula_note]
+        notes += [f"First input: {input_text(data)}." for data in list(profiles.values())[:1]]
+        notes += [*run_notes(profiles, topics), *definitions(measures)]
+        if MEASURES["throughput"] in measures:
+            notes.append(THROUGHPUT_NOTE)
+        notes += remarks(profiles, topics)
+        labels = self._options.labels
+        return make_table("Sizes", columns, rows, labels=labels, notes=notes + self._warnings(), brief_notes=notes)
 
     def _warnings(self) -> list[str]:
-        return list(filter(None, (context.uncounted_text(report.data) for report in self._measured())))[:1]
+        profiles = self._profiles
+        # The numbers of uncounted calls may differ at every size, and one example says enough.
+        uncounted = [text for data in profiles.values() if (text := uncounted_text(data))]
+        return own_warnings(profiles, leaving_out=uncounted) + uncounted[:1]
 
     def _caption(self) -> str:
-        return f"Cost of {self._options.title or self.title} by {' and '.join(self._axes)}."
-
-    def _facts(self) -> Record:
-        return {"formula": self.formula and {"text": self.formula.text, "latex": self.formula.latex}}
+        subject = "a training step of " * self._is_training + (self._options.title or self.title)
+        return f"Cost of {subject} by {' and '.join(self._axes)}."
 
     def _lines(self, y: str, x: str | None) -> PointChart:
         numeric = [name for name in self._axes if self._columns[name].quantity is not None]
@@ -149,12 +204,10 @@ class Sweep(ResultTable):
     def _charts(self) -> list[Chart]:
         if all(self._columns[name].quantity is None for name in self._axes):
             return []
-        return [
-            self._lines(y, None) for y in ("macs", "latency_ms", "peak_bytes") if any(r[y] for r in self._all_records)
-        ]
+        return [self._lines(y, None) for y in self._default_measures() if any(r[y] for r in self._all_records)]
 
-    def plot(self, y: str = "macs", x: str | None = None) -> "Figure":
+    def plot(self, y: str = "macs", x: str | None = None, ax: "Axes | None" = None) -> "Figure":
         """One column against one size, with a line for each value of the other sizes."""
         from ...exporters.figures import draw
 
-        return draw(self._lines(y, x))
+        return draw(self._lines(y, x), ax)
