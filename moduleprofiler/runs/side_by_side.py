@@ -1,0 +1,83 @@
+"""Profiles several variants, and then times them in turns."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..analyzers import distributed
+from ..capture.arguments import as_arguments, forward_workload
+from ..capture.workload import Workload
+from ..errors import InputError
+from ..records.data import ProfileData
+from ..records.measures import Latency
+from ..records.notes import Note
+from ..report.comparing.comparability import warn_of_mismatches
+from ..report.comparing.comparison import Comparison
+from ..report.report import Report
+from .passes import prepared, run_passes
+from .progress import progress
+from .settings import NAMES, Settings
+from .turns import take_turns
+
+# Of the time budget, for the modules' times. The turns have a whole one to themselves.
+_SHARE_FOR_MODULES = 1 / 3
+
+
+def _workload(name: str, variant: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Workload:
+    if isinstance(variant, Workload):
+        return variant
+    if isinstance(variant, Report):
+        raise InputError(
+            f"{name!r} is a report, which cannot be timed again. Use moduleprofiler.compare() for reports."
+        )
+    if isinstance(variant, tuple | list):
+        if len(variant) != 2:
+            raise InputError(f"{name!r} must be a model, or a model and its inputs, such as (model, (x, mask)).")
+        return forward_workload(variant[0], *as_arguments(variant[1]), ())
+    return forward_workload(variant, args, kwargs, NAMES)
+
+
+def _latencies(workloads: Mapping[str, Workload], settings: Settings) -> dict[str, Latency]:
+    runs: dict[str, Callable[[], float]] = {}
+    agreements = []
+    with contextlib.ExitStack() as guards:
+        for name, workload in workloads.items():
+            run = guards.enter_context(prepared(workload, dataclasses.replace(settings, progress=False)))
+            timing = guards.enter_context(run.timing())
+            timing.bare_runs(1)
+            timing.warm_up()
+            runs[name] = timing.bare
+            agreements.append(distributed.agreement(run.counted.tree, run.counted.communicates, run.devices[0]))
+        show = guards.enter_context(progress("Timing in turns", settings.progress))
+        return take_turns(
+            runs, settings.schedule, lambda value: functools.reduce(lambda v, agree: agree(v), agreements, value), show
+        )
+
+
+def _with_latency(data: ProfileData, latency: Latency) -> ProfileData:
+    notes = [note for note in data.notes if note.code != "noisy-timing"]
+    if latency.is_noisy:
+        text = f"The timing is noisy (IQR {latency.iqr_ms / latency.median_ms:.0%})."
+        notes.append(Note("noisy-timing", "info", "time", text))
+    return dataclasses.replace(data, latency=latency, notes=notes)
+
+
+def side_by_side(variants: Any, args: tuple[Any, ...], kwargs: dict[str, Any], settings: Settings) -> Comparison:
+    """A variant is a model, a model with its own inputs, or a Workload. The first is the baseline."""
+    if not hasattr(variants, "items") or not len(variants):
+        raise InputError("compare() takes a dict of name to model, such as compare({'eager': a, 'compiled': b}, x).")
+    workloads = {str(name): _workload(str(name), variant, args, kwargs) for name, variant in variants.items()}
+    if len({workload.backward for workload in workloads.values()}) > 1:
+        raise InputError("Training steps and inference cannot take turns. Profile each, and compare the reports.")
+    schedule = dataclasses.replace(
+        settings.schedule, budget_seconds=settings.schedule.budget_seconds * _SHARE_FOR_MODULES
+    )
+    profiles = {}
+    for name, workload in workloads.items():
+        profiles[name] = run_passes(workload, dataclasses.replace(settings, schedule=schedule), stacklevel=4)
+    if timed := {name: workloads[name] for name, data in profiles.items() if data.latency is not None}:
+        profiles |= {name: _with_latency(profiles[name], found) for name, found in _latencies(timed, settings).items()}
+    warn_of_mismatches(profiles, stacklevel=4)
+    return Comparison({name: Report(data) for name, data in profiles.items()}, None, next(iter(profiles)), {})
