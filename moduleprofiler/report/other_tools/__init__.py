@@ -1,0 +1,1 @@
+"""A report's total as other counters would give it."""
