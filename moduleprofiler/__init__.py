@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from .report.comparing.sweep import Sweep
     from .report.exportable import Exportable
     from .report.loading import load
+    from .report.other_tools.recount import Recount
     from .report.report import Report
     from .report.view import View
     from .runs.ranks import gather
@@ -68,6 +69,7 @@ _HOMES = {
     "PeakBreakdown": "records.measures",
     "Rates": "records.measures",
     "Recording": "runs.recording",
+    "Recount": "report.other_tools.recount",
     "Report": "report.report",
     "Sweep": "report.comparing.sweep",
     "Table": "document.table",
@@ -109,6 +111,7 @@ __all__ = [
     "ProfilerError",
     "Rates",
     "Recording",
+    "Recount",
     "Report",
     "ReportFileError",
     "Sweep",
