@@ -21,7 +21,7 @@ from .layouts import empty
 
 
 class Kind(enum.Enum):
-    EVEN_CHOICES = "top-scoring choices, such as the experts for each token, are spread evenly"
+    EVEN_CHOICES = "choices by score, such as of experts or tokens, are spread evenly"
     NO_EARLY_END = "no generated token ends its sequence early"
     FINITE = "no value is infinite or NaN"
     ALL_KEPT = "every candidate passes the filters after the last product, which changes no MACs"

@@ -143,3 +143,11 @@ def is_switched_off(context: Any, device: str) -> bool:
 def autocast_depth() -> int:
     torch.autocast_increment_nesting()
     return torch.autocast_decrement_nesting()
+
+
+def has_forward_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or (module._forward_pre_hooks and "_initialize_hook" not in module.__dict__))
+
+
+def has_global_hooks() -> bool:
+    return bool(torch.nn.modules.module._global_forward_hooks or torch.nn.modules.module._global_forward_pre_hooks)

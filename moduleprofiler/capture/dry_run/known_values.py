@@ -91,6 +91,9 @@ class KnownValues:
         if premises or storage in self._premises:
             self._premises[storage] = premises
 
+    def is_certain(self, tensor: Tensor) -> bool:
+        return self.knows(tensor) and not self.premises([tensor])
+
     def forget(self, tensor: Tensor) -> None:
         if not tensor.is_meta and (storage := _storage_of(tensor)) is not None:
             self._stale.add(storage)

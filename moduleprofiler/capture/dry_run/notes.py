@@ -9,6 +9,12 @@ from .storage_formats import FORMATS
 ASSUMED = "dry-run-assumption"
 _NAMED = 3
 
+WENT_ON = Note(
+    ASSUMED,
+    "warning",
+    "counts",
+    "The model asked for a value that a dry run lacks, caught the error and went on. A real run may take another path.",
+)
 AUTOCAST_SWITCHED_OFF = Note(
     "autocast-switched-off",
     "warning",

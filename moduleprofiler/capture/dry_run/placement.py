@@ -14,6 +14,7 @@ from .layouts import META
 
 _LITERALS = frozenset({torch.tensor, torch.as_tensor, Tensor.new_tensor})
 _MOVES = frozenset({Tensor.to, Tensor.cpu, Tensor.cuda})
+_INDEXING = frozenset({Tensor.__getitem__, Tensor.__setitem__})
 _MIXED = re.compile(r"meta.*cpu|cpu.*meta")
 _CPU = torch.device("cpu")
 
@@ -39,6 +40,8 @@ class Placement(TorchFunctionMode):
             return self._move(func, args[0], args[1:], kwargs)
         if func in _LITERALS:
             return _literal(func, args, kwargs)
+        if func in _INDEXING and args[0].is_meta:
+            args = (args[0], _with_tensors(args[1]), *args[2:])
         try:
             return func(*args, **kwargs)
         except RuntimeError as error:
@@ -56,6 +59,14 @@ class Placement(TorchFunctionMode):
             return func(tensor, *args, **kwargs)
         rest = args[1:] if args and _kind(args[0]) else args
         return tensor.to(META, *rest, **{name: value for name, value in kwargs.items() if name != "device"})
+
+
+def _with_tensors(index: Any) -> Any:
+    """torch would build a list of positions on meta, without its values."""
+    if type(index) is tuple:
+        return tuple(map(_with_tensors, index))
+    is_literal = type(index) is list and index and all(isinstance(item, int) for item in index)
+    return torch.tensor(index, device=_CPU) if is_literal else index
 
 
 def _literal(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import re
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,7 @@ from ...records.notes import Note
 from ...records.phases import Phase
 from ..execution import Arguments, Execution
 from ..restoring.switches import patched
-from ..tensors import operands_in
+from ..tensors import is_ordinary, operands_in
 from ..tree import ModuleTree, Node
 from ..watching.operators import Operator
 from ..workload import Workload
@@ -26,7 +27,7 @@ from .assumptions import Assumptions
 from .autocast import Autocast
 from .kernel_choice import KernelChoice
 from .known_values import KnownValues
-from .leftovers import keeping_classes_real
+from .leftovers import Leftovers, keeping_classes_real
 from .placement import Placement
 from .shape_only import ShapeOnlyExecutor
 from .stand_ins import StandIns
@@ -69,7 +70,15 @@ def _own_device(workload: Workload) -> str:
 
 
 class DryRun(Execution):
-    def __init__(self, tree: ModuleTree, workload: Workload, options: DryOptions, *, keep_literals: bool) -> None:
+    def __init__(
+        self,
+        tree: ModuleTree,
+        workload: Workload,
+        options: DryOptions,
+        *,
+        keep_literals: bool,
+        leftovers: Leftovers | None = None,
+    ) -> None:
         """`keep_literals` follows more values, and is slower."""
         self._tree, self._workload, self._options = tree, workload, options
         device = options.target or _own_device(workload)
@@ -81,6 +90,7 @@ class DryRun(Execution):
         self._values = KnownValues(most_bytes)
         self._assumptions = Assumptions(self._values, lambda: self._open[-1].name) if options.may_assume else None
         self._executor = ShapeOnlyExecutor(device, self._values, self._assumptions, most_floats)
+        self._made = leftovers.watch(self._values) if leftovers else []
         self._stand_ins = StandIns(self._values)
         self._choice = KernelChoice(device, self._doubt)
         self._autocast = Autocast("cuda" if device == "cuda" else "cpu")
@@ -110,6 +120,8 @@ class DryRun(Execution):
             if self._places_tensors:
                 context.enter_context(Placement(self._values))
             yield
+        if self._executor.missed_a_value and not self._options.may_assume:
+            raise MissingValueError("The model caught the error for a value that was never computed.")
 
     def _narrow_weights(self, form: str) -> None:
         for weight, inputs in storage_formats.linear_weights(self._workload.model):
@@ -123,6 +135,12 @@ class DryRun(Execution):
 
     def run(self, operator: Operator, call: Call) -> Any:
         result = self._executor.run(operator, call)
+        if type(result) is Tensor and result.is_meta and result.layout is torch.strided:
+            self._made.append(weakref.ref(result.untyped_storage()))
+        elif type(result) in (tuple, list):
+            self._made += (
+                weakref.ref(t.untyped_storage()) for t in operands_in(result) if t.is_meta and is_ordinary(t)
+            )
         if self._cache and self._cache.is_updating and not operator.written and isinstance(result, Tensor):
             self._cache.add([result])
         return result
@@ -160,6 +178,7 @@ class DryRun(Execution):
             *(notes.on_memory(reason, list(modules)) for reason, modules in self._doubts.items()),
             *([notes.on_weights(options.weights, len(self.stored_weights))] if options.weights else ()),
             *([notes.on_cache(options.cache or "", self._cache.found)] if self._cache else ()),
+            *[notes.WENT_ON] * self._executor.missed_a_value,
             *[notes.AUTOCAST_SWITCHED_OFF] * self._autocast.met_disabled_context,
             *[notes.AUTOCAST_REVIVED] * self._autocast.revived_context,
         ]

@@ -68,6 +68,7 @@ class ShapeOnlyExecutor:
     def __init__(self, device: str, values: KnownValues, assumptions: Assumptions | None, most_floats: float) -> None:
         self._values, self._assumptions, self._most_floats = values, assumptions, most_floats
         self._kernels = MetaKernels(device)
+        self.missed_a_value = False
 
     def run(self, operator: Operator, call: Call) -> Any:
         inputs, result = call.inputs, UNKNOWN
@@ -161,6 +162,7 @@ class ShapeOnlyExecutor:
                 return result
             if self._assumptions.keep_everything(call):
                 return self._run_with_care(operator, call)
+        self.missed_a_value = True
         if error is None or operator.needs_values:
             raise MissingValueError(f"{operator.name} needs values that were never computed.") from error
         raise MissingValueError(f"{operator.name} cannot run without values.") from error

@@ -55,6 +55,8 @@ class StandIns:
 
     def replace_weights(self, module: nn.Module) -> None:
         """The guard's snapshot puts the real ones back."""
+        if torch_private.is_lazy(module):  # It stays as it is once materialised, and is replaced after that.
+            return
         for slots in (torch_private.parameter_slots(module), torch_private.buffer_slots(module), module.__dict__):
             for name, value in list(slots.items()):
                 if type(value) not in _NEVER_TENSORS and isinstance(value, Tensor):
