@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from .report.other_tools.recount import Recount
     from .report.report import Report
     from .report.view import View
+    from .runs.quick_count import count
     from .runs.ranks import gather
     from .runs.recording import Recording
     from .views.options import ViewOptions
@@ -77,6 +78,7 @@ _HOMES = {
     "View": "report.view",
     "ViewOptions": "views.options",
     "compare": "report.comparing.comparison",
+    "count": "runs.quick_count",
     "diff": "report.comparing.difference",
     "gather": "runs.ranks",
     "get_default_io_size_map": "classic.io_sizes",
@@ -123,6 +125,7 @@ __all__ = [
     "ViewOptions",
     "__version__",
     "compare",
+    "count",
     "diff",
     "gather",
     "get_default_io_size_map",
