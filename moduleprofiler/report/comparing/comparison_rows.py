@@ -100,8 +100,8 @@ def _add_baseline(sheet: Sheet, measures: list[Measure], profiles: Mapping[str, 
         return
     others, latency = {model: found for model, found in paired.items() if model != baseline}, MEASURES["latency_ms"]
     sheet.add(real("speedup", "Speed-up", Quantity.RATIO), {model: s.value for model, s in paired.items()}, latency)
-    sheet.add(real("speedup_low", "From", Quantity.RATIO), {model: s.low for model, s in others.items()}, latency)
-    sheet.add(real("speedup_high", "To", Quantity.RATIO), {model: s.high for model, s in others.items()}, latency)
+    sheet.add(real("speedup_low", "Low", Quantity.RATIO), {model: s.low for model, s in others.items()}, latency)
+    sheet.add(real("speedup_high", "High", Quantity.RATIO), {model: s.high for model, s in others.items()}, latency)
 
 
 def sheet_of(profiles: Mapping[str, ProfileData], choices: Choices) -> Sheet:

@@ -99,20 +99,34 @@ class ComparisonTable:
     def _readings(self, records: list[Record]) -> list[str]:
         """How to read the columns that the user's choices decide."""
         names, notes, processed = {column.name for column in self.columns}, [], self.choices.processed
+        is_timed = any(data.latency for data in self.profiles.values())
         if "speedup" in names:
-            notes.append(f"Speed-ups are over {self.choices.baseline}, timed in turns; {CONFIDENCE:.0%} intervals.")
+            interval = f"Low to High is the {CONFIDENCE:.0%} interval"
+            notes.append(f"Speed-ups are over {self.choices.baseline}, timed in turns; {interval}.")
         elif any(column.quantity is Quantity.RATIO for column in self.columns):
             notes.append(f"Ratios (×) are to {self.choices.baseline}.")
-        if MEASURES["throughput"] in (m for name in names for m in self.sheet.sources[name]) and self.profiles:
+        if MEASURES["throughput"] in (m for name in names for m in self.sheet.sources[name]) and is_timed:
             notes.append(THROUGHPUT_NOTE if processed is None else f"Throughput: {processed.unit} per second.")
         return notes + (self._closeness(records) if "latency_ms" in names else [])
 
     def _field(self, field: Field) -> Field:
         if field.key in self.sheet.quotients:
             field = self._in_units_of_parts(field)
+        field = self._as_precise_as_quoted(field)
         is_own = field.key not in MEASURES or not self.sheet.sources[field.key]
         has_arrow = any(arrow and arrow in field.title for arrow in ARROWS.values())
         return replace(field, arrow=ARROWS[self.sheet.better.get(field.key)]) if is_own and not has_arrow else field
+
+    def _as_precise_as_quoted(self, field: Field) -> Field:
+        """A figure published as 4.6 must not read 4.60, unless the other rows need that digit."""
+        quoted = [float(figures[field.key].value) for figures in self.choices.quoted.values() if field.key in figures]
+        if not quoted or field.format is None:
+            return field
+        divisor, decimals = field.format.divisor, field.format.decimals
+        smallest = min(filter(None, self.sheet.values(field.key).values()), default=0) / divisor
+        given = column_format(Quantity.PLAIN, [value / divisor for value in quoted]).decimals
+        enough = (digits for digits in range(given, decimals) if smallest >= 10 ** (1 - digits))
+        return replace(field, format=replace(field.format, decimals=next(enough, decimals)))
 
     def _in_units_of_parts(self, field: Field) -> Field:
         """Such as ms/G, since milliseconds per single MAC would be all zeros."""

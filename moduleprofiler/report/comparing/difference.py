@@ -118,7 +118,7 @@ class Diff(ResultTable):
             notes=[*notes, *self._warnings()],
             optional=() if options.columns else ("detail",),
         )
-        return replace(table, brief_notes=notes)
+        return replace(table, brief_notes=notes, footer=table.footer if table.rows else None)
 
     def _tree(self) -> Table | None:
         options, columns = self._options, self._table_columns()
@@ -136,8 +136,13 @@ class Diff(ResultTable):
         for figure in (figure for figure in headline_figures(self.after.data) if figure.key in earlier):
             was = earlier[figure.key]
             share = f"{figure.value / was.value - 1:+.1%} " if was.value else ""
-            detail = "unchanged" if was.value == figure.value else f"{share}from {was.text}"
-            figures.append(replace(figure, detail=detail))
+            if was.value != figure.value:
+                after = {
+                    "key": f"{figure.key}After",
+                    "title": f"{figure.title} after",
+                    "detail": f"{share}from {was.text}",
+                }
+                figures.append(Figure(quantity=figure.quantity, value=figure.value, **after))
         return figures
 
     def _caption(self) -> str:

@@ -86,6 +86,8 @@ class Recount(ResultTable):
 
     def _caption(self) -> str:
         ours, theirs = (format_amount(Quantity.COUNT, figure.value) for figure in self._figures())
+        macs = self._profile.root["total_macs"]
+        theirs += f" ({self.total / macs - 1:+.2%})" if macs else ""
         return f"{self._options.title or self.title} has {ours} MACs, which {self._tool.name} would count as {theirs}."
 
     def _warnings(self) -> list[str]:

@@ -84,6 +84,12 @@ def test_a_quoted_latency_is_from_another_machine(small):
     assert marks(comparison) == {"ours": set(), "theirs": set()}
 
 
+def test_a_quoted_figure_gains_no_digits_that_other_rows_do_not_need():
+    ours = count(dense(64, 64), randn(1, 64))
+    assert [row[1] for row in cells(compare({"ours": ours, "theirs": {"params": "12.5K"}}))] == ["4.1", "12.5"]
+    assert [row[1] for row in cells(compare({"ours": ours, "theirs": {"params": "12.55K"}}))] == ["4.10", "12.55"]
+
+
 def test_published_figures_alone():
     comparison = compare({"a": {"params": 10, "Acc": 1.5}, "b": {"params": 20, "Acc": 2.5}}, baseline="a")
     assert cells(comparison) == [["a†", "10", "1.00", "1.5"], ["b†", "20", "2.00", "2.5"]]

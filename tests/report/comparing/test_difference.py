@@ -102,7 +102,7 @@ def test_the_page_names_both_models_and_totals_each_stage(stages):
         ("1.0.2", 2, 16),
         ("2", 0, 16),
     ]
-    assert next(figure.detail for figure in document.figures if figure.key == "Macs") == "+16.7% from 288"
+    assert next(figure.detail for figure in document.figures if figure.key == "MacsAfter") == "+16.7% from 288"
 
 
 def test_the_page_hides_nothing_under_other():
