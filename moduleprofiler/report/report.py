@@ -15,6 +15,7 @@ from ..views import context
 from ..views.options import ViewOptions
 from .exportable import Path
 from .loading import load
+from .other_tools.recount import Recount
 from .view import View
 
 if TYPE_CHECKING:
@@ -115,6 +116,10 @@ class Report(View):
         factor, slow_factor = (elapsed / amount if elapsed and unit == "seconds" else None for elapsed in seconds)
         forward = (self.macs / amount, self.flops / amount)
         return Rates(unit, amount, *forward, typical, slow, factor, slow_factor, self._data.step_flops / amount)
+
+    def as_counted_by(self, tool: str) -> Recount:
+        """The total that `"fvcore"` or `"thop"` would give, as `.total`, and by operator why it is not the MACs."""
+        return Recount(self._data, tool)
 
     def to_chrome_trace(self, path: Path | None = None) -> str:
         """A trace for Perfetto or chrome://tracing, with operators inside their modules. It needs `kernels=True`."""
