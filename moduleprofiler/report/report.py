@@ -3,8 +3,8 @@
 import json
 import math
 import numbers
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, overload
 
 from ..errors import OptionError
 from ..exporters.files import write_file
@@ -20,6 +20,11 @@ from .view import View
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from ..estimates.devices.catalogue import DeviceLike
+    from .estimating.across_devices import Estimates
+    from .estimating.estimate import Estimate
+    from .estimating.utilization import Utilization
 
 __all__ = ["Report", "load"]
 
@@ -120,6 +125,30 @@ class Report(View):
     def as_counted_by(self, tool: str) -> Recount:
         """The total that `"fvcore"` or `"thop"` would give, as `.total`, and by operator why it is not the MACs."""
         return Recount(self._data, tool)
+
+    @overload
+    def estimate(self, device: "DeviceLike", execution: str = ...) -> "Estimate": ...  # type: ignore[overload-overlap]
+
+    @overload
+    def estimate(self, device: "Iterable[DeviceLike]", execution: str = ...) -> "Estimates": ...
+
+    def estimate(self, device: "DeviceLike | Iterable[DeviceLike]", execution: str = "eager") -> "Estimate | Estimates":
+        """Time and memory on a device that need not be here. A list of devices gives a row for each.
+
+        Args:
+            device: A name from `devices()`, a `Device`, or the path of a saved one.
+            execution: `"eager"`, or `"compiled"`: fused, and replayed without Python.
+        """
+        from .estimating.across_devices import estimate_of
+
+        return estimate_of(self._data, device, execution)
+
+    def utilization(self, device: "DeviceLike | None" = None) -> "Utilization":
+        """A timed report's shares of peak FLOPs (MFU) and bandwidth. By default, of the GPU that it was timed on."""
+        from ..estimates.devices.catalogue import find_device
+        from .estimating.utilization import Utilization
+
+        return Utilization(self._data, find_device(self._data.environment["hardware"] if device is None else device))
 
     def to_chrome_trace(self, path: Path | None = None) -> str:
         """A trace for Perfetto or chrome://tracing, with operators inside their modules. It needs `kernels=True`."""

@@ -1,0 +1,167 @@
+"""A device's figures, checked, and its file."""
+
+import dataclasses
+import json
+import math
+import numbers
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from ...errors import OptionError, ReportFileError, require_whole_number, unknown_choice
+from ...exporters.files import write_file
+from ..timing.constants import fitted
+
+FORMAT = "moduleprofiler-device"
+FORMAT_VERSION = 1
+_MOST_BYTES = 2**20
+
+PRECISIONS = ("float64", "float32", "tf32", "float16", "bfloat16", "float8", "int8")
+_SHORT_NAMES = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp8": "float8"}
+_ORIGINS = ("user", "datasheet", "fitted", "calibrated")
+
+
+class Architecture(NamedTuple):
+    # float32 units in a streaming multiprocessor
+    lanes: int
+    process_nm: int
+    has_stacked_memory: bool
+
+
+ARCHITECTURES = {
+    "volta": Architecture(64, 12, True),
+    "turing": Architecture(64, 12, False),
+    "ampere-hbm": Architecture(64, 7, True),
+    "ampere": Architecture(128, 8, False),
+    "ada": Architecture(128, 4, False),
+    "hopper": Architecture(128, 4, True),
+    "blackwell-hbm": Architecture(128, 4, True),
+    "blackwell": Architecture(128, 4, False),
+}
+CPU = "cpu"
+
+
+def _positive(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 1e-9 < float(value) < math.inf:
+        raise OptionError(f"{name} must be a positive number, not {value!r:.60}.")
+    return float(value)
+
+
+def _rates(tflops: object) -> dict[str, float]:
+    if not isinstance(tflops, Mapping):
+        raise OptionError(f"tflops must map dtypes to rates, as in {{'float32': 67, 'bfloat16': 989}}: {tflops!r:.60}.")
+    rates = {}
+    for key, value in tflops.items():
+        name = str(key).removeprefix("torch.")
+        name = "float8" if name.startswith("float8") else _SHORT_NAMES.get(name, name)
+        if name not in PRECISIONS:
+            raise unknown_choice("dtype in tflops", key, PRECISIONS)
+        rates[name] = _positive(f"tflops[{name!r}]", value)
+    if "float32" not in rates:
+        raise OptionError("tflops needs 'float32', the rate without tensor cores: it sets the speed of pointwise work.")
+    return rates
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU or CPU to estimate for. Only the first four figures are needed; the rest make estimates closer."""
+
+    name: str
+    tflops: Mapping[str, float] = field(hash=False)
+    """Peak rates by dtype, or `"tf32"`: dense, and with float32 accumulation. `"float32"` is required."""
+    bandwidth_gbs: float
+    """Peak memory bandwidth, in 10⁹ bytes a second."""
+    memory_gib: float
+    """The memory that the driver reports, which is often less than the name says."""
+    cores: int | None = None
+    """Streaming multiprocessors, or a CPU's threads."""
+    cache_mib: float | None = None
+    """The last level of cache."""
+    watts: float | None = None
+    """The power limit, which holds small cards far below their peak. It needs `architecture`."""
+    architecture: str | None = None
+    """volta, turing, ampere, ampere-hbm, ada, hopper, blackwell, blackwell-hbm or cpu."""
+    origin: Literal["user", "datasheet", "fitted", "calibrated"] = "user"
+    sources: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
+    """Where each figure comes from."""
+    constants: Mapping[str, float] = field(default_factory=dict, hash=False, repr=False)
+    """Constants of the time model that differ on this device, such as `host_us`."""
+    measured: tuple[str, ...] = field(default=(), repr=False)
+    """The classes of kernel that were measured on it."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise OptionError(f"A device's name must be text, not {self.name!r:.60}.")
+        require_whole_number("cores", self.cores, 1)
+        if self.architecture not in (None, CPU, *ARCHITECTURES):
+            raise unknown_choice("architecture", self.architecture, (*ARCHITECTURES, CPU))
+        if self.origin not in _ORIGINS:
+            raise unknown_choice("origin", self.origin, _ORIGINS)
+        if self.watts is not None and self.architecture not in ARCHITECTURES:
+            raise OptionError(f"watts needs the GPU's architecture, one of: {', '.join(ARCHITECTURES)}.")
+        if not (isinstance(self.constants, Mapping) and isinstance(self.sources, Mapping)):
+            raise OptionError("A device's constants and sources must be dicts.")
+        known = {**fitted().shared, **fitted().architectures.get(self.architecture or "", {})}
+        for name in self.constants:
+            if name not in known:
+                raise unknown_choice("constant", name, known)
+        given = [name for name in ("cache_mib", "watts") if getattr(self, name) is not None]
+        checked = {
+            **{name: _positive(name, getattr(self, name)) for name in ("bandwidth_gbs", "memory_gib", *given)},
+            "tflops": _rates(self.tflops),
+            "cores": self.cores and int(self.cores),
+            "constants": {name: _positive(name, value) for name, value in self.constants.items()},
+            "sources": {str(name): str(text) for name, text in self.sources.items()},
+            "measured": tuple(map(str, self.measured)),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.architecture == CPU
+
+    @property
+    def memory_bytes(self) -> int:
+        return round(self.memory_gib * 2**30)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, in strict JSON types."""
+        figures = {**dataclasses.asdict(self), "measured": list(self.measured)}
+        return {"format": FORMAT, "format_version": FORMAT_VERSION, "kind": "device", **figures}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a JSON file. `Device.load` opens it, and `estimate` takes its path."""
+        write_file(path, json.dumps(self.to_dict(), indent=1) + "\n")
+
+    @classmethod
+    def from_saved(cls, raw: Any) -> "Device":
+        """The inverse of `to_dict`. A file that someone typed may leave out the three keys that name the format."""
+        if not isinstance(raw, dict) or raw.get("format", FORMAT) != FORMAT:
+            raise ReportFileError("It does not hold a device.")
+        if raw.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+            raise ReportFileError("The device was saved by a newer release. Upgrade moduleprofiler.")
+        figures = {key: value for key, value in raw.items() if key not in ("format", "format_version", "kind")}
+        names = [figure.name for figure in dataclasses.fields(cls)]
+        try:
+            if unknown := [key for key in figures if key not in names]:
+                raise unknown_choice("figure", unknown[0], names)
+            if missing := [name for name in names[:4] if name not in figures]:
+                raise OptionError(f"It lacks {', '.join(missing)}.")
+            return cls(**figures)
+        except (OptionError, TypeError, OverflowError) as error:
+            raise ReportFileError(f"The device is not valid. {error}") from None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Device":
+        """Open a file that `save` or `calibrate` wrote."""
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(_MOST_BYTES)
+        try:
+            return cls.from_saved(json.loads(content))
+        except ReportFileError as error:
+            raise ReportFileError(f"Cannot open {os.fspath(path)}. {error}") from None
+        except (ValueError, RecursionError):
+            raise ReportFileError(f"Cannot open {os.fspath(path)}. It is not the JSON of a device.") from None

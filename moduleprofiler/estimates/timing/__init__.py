@@ -1,0 +1,1 @@
+"""From kernels to milliseconds, and from measurements to constants."""

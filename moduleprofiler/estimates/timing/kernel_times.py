@@ -1,0 +1,113 @@
+"""The time of kernels of one class: arithmetic, instructions and memory traffic, which overlap in part."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..work.kernel import ATTENTION, PRODUCTS, TRANSFER
+from .hardware import Array, Hardware, smooth_maximum
+
+# Not a kernel, but one constant: what generation does between two steps, to choose a token and prepare the inputs.
+TOKEN = "token"
+
+_TILES = np.array([(128, 128), (128, 64), (64, 64), (128, 32), (32, 128), (16, 64), (32, 32)], dtype=float).T[..., None]
+# A product with too few tiles for the device is split along its inner axis, into parts of at least this length.
+_LEAST_SPLIT = 256
+_QUERY_TILES = {"attention": 128, "decoding_attention": 16}
+_KEY_TILE = 64
+_MOST_KEY_SPLITS = 32
+
+
+class Sizes(NamedTuple):
+    """The numbers of many kernels, as in `Kernel`."""
+
+    batch: Array
+    m: Array
+    n: Array
+    k: Array
+    bytes: Array
+    cold_bytes: Array
+    misalignment: Array
+    footprint_bytes: Array
+
+
+class Times(NamedTuple):
+    """In seconds. `total` is `start`, and a smooth maximum of the other two."""
+
+    total: Array
+    start: Array
+    compute: Array
+    memory: Array
+
+
+def _rounded_up(size: Array, step: float | Array) -> Array:
+    return np.ceil(size / step) * step
+
+
+def _in_waves(blocks: Array, cores: int) -> Array:
+    """A last wave that is partly empty takes nearly as long as a full one. Half of that is hidden, on average."""
+    return np.maximum(cores, (blocks + _rounded_up(blocks, cores)) / 2)
+
+
+def _product(kind: str, precision: str, sizes: Sizes, hardware: Hardware) -> Array:
+    """The best of the tile shapes. Small tiles waste less at the edges, and load more for each multiply-add."""
+    constants, (batch, m, n, k) = hardware.constants, sizes[:4]
+    rate = hardware.product_rate(precision) * constants[f"{kind}.share"]
+    load, store = constants[f"{kind}.load"], constants[f"{kind}.store"]
+    if hardware.device.is_cpu:
+        packing = (m * load + n * constants[f"{kind}.pack"]) * k + m * n * store
+        return batch * (2 * m * n * k / rate + packing / hardware.instruction_rate)
+    rows, columns = _TILES
+    tiles = batch * np.ceil(m / rows) * np.ceil(n / columns)
+    splits = np.maximum(1, np.minimum(np.floor(hardware.cores / tiles), np.floor(k / _LEAST_SPLIT)))
+    depth = _rounded_up(k / splits, 16)
+    loads = load * sizes.misalignment ** constants["product.misalignment_exponent"]
+    arithmetic = 2 * rows * columns * depth / rate
+    instructions = ((rows + columns) * depth * loads + rows * columns * store) / hardware.instruction_rate
+    per_tile = np.hypot(arithmetic, instructions)
+    return np.asarray((per_tile * _in_waves(tiles * splits, hardware.cores)).min(axis=0))
+
+
+def _attention(kind: str, precision: str, sizes: Sizes, hardware: Hardware) -> Array:
+    """Each block of queries has a cost of its own, and then passes over the keys."""
+    constants, (batch, m, n, k) = hardware.constants, sizes[:4]
+    blocks, rows = batch, m
+    if not hardware.device.is_cpu:
+        rows = np.full_like(m, _QUERY_TILES.get(kind, 64))
+        blocks, n, k = batch * np.ceil(m / rows), _rounded_up(n, _KEY_TILE), _rounded_up(k, 32)
+        if kind == "decoding_attention":  # Only this kernel shares one query's keys among multiprocessors.
+            splits = np.clip(np.minimum(hardware.cores / blocks, n / _LEAST_SPLIT), 1, _MOST_KEY_SPLITS)
+            blocks, n = blocks * splits, n / splits
+        blocks = _in_waves(blocks, hardware.cores)
+    # The backward pass rebuilds the scores, so it has five products to the forward's two.
+    flops = (10 if kind == "attention_backward" else 4) * rows * n * k
+    rate = hardware.product_rate(precision) * constants[f"{kind}.share"]
+    instructions = (
+        rows * (n * constants[f"{kind}.element"] + k * constants[f"{kind}.row"]) + n * k * constants[f"{kind}.load"]
+    )
+    return blocks * (flops / rate + instructions / hardware.instruction_rate)
+
+
+def _stream(kind: str, sizes: Sizes, hardware: Hardware) -> Array:
+    row, element, tap = (hardware.constants.get(f"{kind}.{part}", 0.0) for part in ("row", "element", "tap"))
+    return sizes.m * (row + sizes.n * (element + sizes.k * tap)) / hardware.instruction_rate
+
+
+def kernel_times(kind: str, precision: str, sizes: Sizes, hardware: Hardware) -> Times:
+    constants, zero = hardware.constants, np.zeros_like(sizes.m)
+    if kind == TOKEN:
+        start = zero + constants["token_us"] * 1e-6
+        return Times(start, start, zero, zero)
+    if kind == TRANSFER:
+        seconds = sizes.cold_bytes / (constants["transfer_gbs"] * 1e9)
+        return Times(seconds + constants["stream.start_us"] * 1e-6, zero, zero, seconds)
+    if kind in PRODUCTS:
+        compute, start_us = _product(kind, precision, sizes, hardware), constants["product.start_us"]
+    elif kind in ATTENTION:
+        compute, start_us = _attention(kind, precision, sizes, hardware), constants["attention.start_us"]
+    else:
+        compute, start_us = _stream(kind, sizes, hardware), constants["stream.start_us"]
+    memory = hardware.memory_seconds(sizes.bytes, sizes.cold_bytes, sizes.footprint_bytes)
+    memory = memory / constants[f"{kind}.bandwidth"]
+    start = zero + start_us * 1e-6
+    return Times(start + smooth_maximum(constants["overlap"], compute, memory), start, compute, memory)

@@ -1,0 +1,47 @@
+"""How much of a device's peak a timed run used."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ..errors import OptionError
+from ..records.data import ProfileData
+from .devices.device import Device
+from .timing.hardware import listed_precision
+from .work.operation import operation_of, precision_of
+from .work.planning import target_of
+from .work.products import arithmetic_of
+
+
+@dataclass(frozen=True)
+class Usage:
+    time_ms: float
+    # The dtype of most of the MACs, whose peak is the measure.
+    precision: str
+    # Of the whole step. The model's leave out what checkpoints compute again.
+    model_flops: int
+    hardware_flops: int
+    moved_bytes: int
+
+
+def _main_precision(data: ProfileData, device: Device) -> str:
+    target = target_of(data, is_cpu=device.is_cpu, is_compiled=False)
+    macs: Counter[str] = Counter()
+    for record in data.operators:
+        if record["macs"] and record["dtype"]:
+            macs[arithmetic_of(operation_of(record), target)] += record["macs"]
+    if macs:
+        return macs.most_common(1)[0][0]
+    # A version 1 file knows only the dtypes of the weights, the most used first.
+    dtype = data.environment["autocast"] or data.environment["dtype"].partition(",")[0]
+    return precision_of(dtype) if data.root["total_macs"] else "float32"
+
+
+def usage_of(data: ProfileData, device: Device) -> Usage:
+    parts = (data.root["total_time_ms"], data.root["total_backward_time_ms"], data.optimizer_time_ms)
+    time_ms = data.median_ms or sum(part or 0 for part in parts)
+    if not time_ms:
+        raise OptionError("utilization needs a timed report, and this one only counts. Time it, or use estimate().")
+    recomputed = sum(record["flops"] or 0 for record in data.operators if record["phase"] == "recompute")
+    moved = sum(record["read_bytes"] + record["written_bytes"] for record in data.operators)
+    precision = listed_precision(device, _main_precision(data, device))
+    return Usage(time_ms, precision, data.step_flops - recomputed, data.step_flops, moved)

@@ -1,0 +1,1 @@
+"""From operator records to the kernels that a device would run."""

@@ -1,0 +1,122 @@
+"""What a compiler does: chains of light operators become one kernel, and what stays inside it is never stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ...records.operators import OperatorRecord
+from .kernel import Kernel
+from .operation import Operation
+
+_ELEMENTWISE = {"pointwise", "copy", "fill", "pad", "concatenate", "gather", "resample", "batch_norm"}
+_REDUCING = {"reduce", "layer_norm", "group_norm", "softmax"}
+_WINDOWED = {"max_pool", "average_pool"}
+
+_LONGEST_CHAIN = 64
+
+# For each operator, which operators made its inputs, and which read its results.
+Sources = Sequence[Sequence[int | None]]
+Readers = dict[int, list[int]]
+
+
+@dataclass
+class _Chain:
+    members: list[int] = field(default_factory=list)
+    # Nothing more may join: what follows needs the whole of its result.
+    is_closed: bool = False
+
+
+def _is_fusible(operation: Operation) -> bool:
+    is_light = operation.kind in _ELEMENTWISE or operation.kind in _REDUCING or operation.kind in _WINDOWED
+    return is_light and operation.name.startswith(("aten::", "prims::")) and "::_foreach_" not in operation.name
+
+
+def _reduces(operation: Operation) -> bool:
+    is_training = operation.is_backward or operation.options.get("training")
+    return operation.kind in _REDUCING or (operation.kind == "batch_norm" and bool(is_training))
+
+
+def _reduces_across_rows(operation: Operation) -> bool:
+    """A sum along the last axis stays in one block of threads, which can go on to use it. Other sums cannot."""
+    if operation.kind != "reduce" or not (operation.inputs and operation.outputs):
+        return False
+    rows = operation.inputs[0].shape[:-1]
+    return operation.outputs[0].shape not in (rows, (*rows, 1))
+
+
+def _chains(operations: Sequence[Operation], sources: Sources, readers: Readers, phases: Sequence[str]) -> list[_Chain]:
+    """An operator joins the chain that made its latest input. No earlier input can depend on that chain."""
+    chains: list[_Chain] = []
+    chain_of: dict[int, _Chain] = {}
+    for index, operation in enumerate(operations):
+        if not _is_fusible(operation):
+            continue
+        earlier = sorted({source for source in sources[index] if source is not None and source < index})
+        open_chains = {
+            source: chain_of[source]
+            for source in earlier
+            if source in chain_of and not chain_of[source].is_closed and phases[source] == phases[index]
+        }
+        # A window reads each input several times, so its producer is stored first.
+        if operation.kind in _WINDOWED:
+            open_chains = {}
+        chain = open_chains.get(earlier[-1]) if earlier else None
+        if chain is None:
+            chain = _Chain()
+            chains.append(chain)
+        for other in open_chains.values():
+            # A branch that only this operator reads, such as one half of a gate, is computed where it is used.
+            inside = {index, *other.members} if other is not chain else set()
+            if inside and all(inside.issuperset(readers.get(member, ())) for member in other.members):
+                chain.members += other.members
+                chain_of.update(dict.fromkeys(other.members, chain))
+                other.members = []
+        chain.members.append(index)
+        chain.is_closed = _reduces_across_rows(operation) or len(chain.members) >= _LONGEST_CHAIN
+        chain_of[index] = chain
+    return [chain for chain in chains if chain.members]
+
+
+def fused_kernels(
+    operations: Sequence[Operation], sources: Sources, records: Sequence[OperatorRecord]
+) -> dict[int, list[tuple[Kernel, float]]]:
+    """For each fused operator, its chain's kernel and its share of it, by the bytes that it moved alone."""
+    readers: Readers = {}
+    for index, inputs in enumerate(sources):
+        for source in inputs:
+            if source is not None:
+                readers.setdefault(source, []).append(index)
+    found = {}
+    phases, calls = [record["phase"] for record in records], [record["calls"] for record in records]
+    for chain in _chains(operations, sources, readers, phases):
+        most = max(calls[member] for member in chain.members)
+        kernel = _kernel({member: calls[member] / most for member in chain.members}, operations, sources, readers)
+        weights = [operations[member].read_bytes + operations[member].written_bytes + 1 for member in chain.members]
+        whole = sum(calls[member] * weight for member, weight in zip(chain.members, weights, strict=True)) / most
+        found.update({member: [(kernel, w / whole)] for member, w in zip(chain.members, weights, strict=True)})
+    return found
+
+
+def _kernel(members: dict[int, float], operations: Sequence[Operation], sources: Sources, readers: Readers) -> Kernel:
+    """`members` gives how often each runs for one launch of the chain."""
+    inside = set(members)
+    reads: dict[object, float] = {}
+    cold = written = flops = elements = 0.0
+    for member, often in members.items():
+        operation = operations[member]
+        for source, size in zip(sources[member], operation.reads(), strict=False):
+            if source is None:
+                cold += size * often
+            elif source not in inside:
+                reads[source] = min(reads.get(source, 0) + size * often, max(size, operations[source].written_bytes))
+        if not inside.issuperset(readers.get(member, [-1])) and operation.outputs:
+            written += min(operation.written_bytes, operation.outputs[0].bytes) * often
+        flops += operation.flops * often
+        elements = max(elements, operation.outputs[0].size if operation.outputs else 0)
+        elements = max(elements, operation.elements if _reduces(operation) else 0)
+    kinds = {operations[member].kind for member in members}
+    is_reducing = any(_reduces(operations[member]) for member in members)
+    kind = "fused_window" if kinds & _WINDOWED else "fused_reduce" if is_reducing else "fused"
+    # Statistics over a whole plane or batch take one pass, and using them another.
+    passes = 1 + (is_reducing and ("group_norm" in kinds or ("batch_norm" in kinds and not kinds & _REDUCING)))
+    moved = sum(reads.values()) * passes + written
+    return Kernel(kind, n=elements, k=flops / max(elements, 1), bytes=moved, cold_bytes=cold)

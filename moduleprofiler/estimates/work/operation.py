@@ -1,0 +1,102 @@
+"""One call of an operator, in the terms that describing its kernels needs."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ...records.operators import OperatorRecord
+from .classes import class_of
+
+Shape = tuple[int, ...]
+
+_ITEM_BYTES = {"float64": 8, "int64": 8, "complex64": 8, "complex128": 16, "float16": 2, "bfloat16": 2, "int16": 2}
+_PRECISIONS = {"complex64": "float32", "complex128": "float64", "uint8": "int8", "quint8": "int8", "qint8": "int8"}
+
+
+def item_bytes(dtype: str) -> int:
+    return _ITEM_BYTES.get(dtype) or (4 if "32" in dtype else 1)
+
+
+def precision_of(dtype: str) -> str:
+    """The arithmetic that multiplies this dtype. Wide integers have no unit of their own."""
+    if dtype.startswith(("float8", "float4")):
+        return "float8"
+    return _PRECISIONS.get(dtype) or (dtype if "float" in dtype or dtype == "int8" else "float32")
+
+
+class Tensor(NamedTuple):
+    shape: Shape
+    dtype: str
+    layout: str = "contiguous"
+    # It was not made during the run, so it is not in the cache.
+    is_cold: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * item_bytes(self.dtype)
+
+
+class Operation(NamedTuple):
+    name: str
+    kind: str
+    dtype: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    options: Mapping[str, Any]
+    macs: float
+    flops: float
+    read_bytes: float
+    written_bytes: float
+
+    @property
+    def is_backward(self) -> bool:
+        return "backward" in self.name
+
+    @property
+    def elements(self) -> int:
+        """Those of its largest tensor."""
+        return max((tensor.size for tensor in self.inputs + self.outputs), default=0)
+
+    def reads(self) -> list[float]:
+        """The bytes read of each input. A lookup or a broadcast reads less than its shape says."""
+        sizes = [float(tensor.bytes) for tensor in self.inputs]
+        excess = sum(sizes) - self.read_bytes
+        for index in sorted(range(len(sizes)), key=lambda i: (self.inputs[i].layout != "broadcast", -sizes[i])):
+            cut = min(max(excess, 0), sizes[index])
+            sizes[index], excess = sizes[index] - cut, excess - cut
+        return sizes
+
+    def traffic(self) -> tuple[float, float]:
+        """Bytes that may be in the cache, and cold bytes."""
+        cold = sum(size for size, tensor in zip(self.reads(), self.inputs, strict=True) if tensor.is_cold)
+        return self.read_bytes + self.written_bytes - cold, cold
+
+
+def _shape(recorded: Any) -> Shape:
+    # The ragged axis of a nested tensor has no size. The counted MACs and bytes still hold all the work.
+    return tuple(1 if size is None else size for size in recorded)
+
+
+def operation_of(record: OperatorRecord) -> Operation:
+    calls = record["calls"] or 1
+    shapes, sources = record["input_shapes"], record["sources"] or ()
+    described = zip(shapes, record["input_dtypes"] or (), record["input_layouts"] or (), sources, strict=False)
+    results = zip(
+        record["output_shapes"] or (), record["output_dtypes"] or (), record["output_layouts"] or (), strict=False
+    )
+    return Operation(
+        record["operator"],
+        class_of(record["operator"]),
+        record["dtype"] or "float32",
+        tuple(Tensor(_shape(shape), dtype, layout, source < 0) for shape, dtype, layout, source in described),
+        tuple(Tensor(_shape(shape), dtype, layout) for shape, dtype, layout in results),
+        record["options"] or {},
+        (record["macs"] or 0) / calls,
+        (record["flops"] or 0) / calls,
+        record["read_bytes"] / calls,
+        record["written_bytes"] / calls,
+    )

@@ -1,0 +1,117 @@
+"""A profile's operators as the launches of one run."""
+
+from ...errors import OptionError
+from ...records.data import ProfileData
+from .classes import host_work
+from .convolutions import convolution_kernels
+from .fusion import fused_kernels
+from .kernel import TRANSFER, Kernel, Launch, Plan, Target
+from .operation import Operation, operation_of
+from .products import attention_kernels, matmul_kernels, plain_product, recurrent_kernels
+from .serving import without_cache_copies
+from .streams import stream_kernels
+
+# A fused encoder layer is about this many kernels.
+_KERNELS_IN_LAYER = 8
+# On a GPU, an optimizer updates many tensors in one call. A loop that was recorded elsewhere stands for that.
+_TENSORS_IN_CALL = 24
+
+
+def kernels_of(operation: Operation, target: Target) -> list[tuple[Kernel, float]]:
+    """The kernels of one eager call, each with how often it runs."""
+    if not (operation.read_bytes or operation.written_bytes or operation.flops):
+        return []
+    if "to_device" in operation.options and not target.is_cpu:
+        return [(Kernel(TRANSFER, cold_bytes=operation.written_bytes), 1)]
+    if operation.kind == "recurrent" and operation.inputs:
+        return recurrent_kernels(operation, target)
+    if operation.kind == "fused_layer":
+        inner = operation._replace(macs=operation.macs / _KERNELS_IN_LAYER, flops=0)
+        part = plain_product(inner, target)
+        return [(part._replace(cold_bytes=part.cold_bytes / _KERNELS_IN_LAYER), _KERNELS_IN_LAYER)]
+    if operation.kind == "matmul":
+        kernels = matmul_kernels(operation, target)
+    elif operation.kind == "convolution":
+        kernels = convolution_kernels(operation, target)
+    elif operation.kind == "attention":
+        kernels = attention_kernels(operation, target)
+    elif operation.kind in ("rule", "recurrent") or (operation.macs and operation.kind != "solver"):
+        kernels = [plain_product(operation, target)]
+    else:
+        kernels = stream_kernels(operation)
+    return [(kernel, 1) for kernel in kernels]
+
+
+def target_of(data: ProfileData, *, is_cpu: bool, is_compiled: bool) -> Target:
+    """A profile that was not made for a GPU gets torch's defaults: TF32 in convolutions, and not in products."""
+    environment = data.environment
+    is_for_gpu = "cuda" in (environment["target"] or environment["device"])
+    allowed = environment["tf32"] or ("" if is_for_gpu and not environment["autocast"] else "convolutions")
+    return Target(is_cpu, is_compiled, "convolutions" in allowed, "products" in allowed)
+
+
+def _makes_host_wait(operation: Operation, phase: str) -> bool:
+    """It needs a value from the device. An optimizer's own counters are on the host."""
+    return "device" in operation.options and phase != "optimizer" and operation.options.get("to_device", "cpu") == "cpu"
+
+
+def plan_of(data: ProfileData, target: Target) -> Plan:
+    records = data.operators
+    if any(record["order"] is None for record in records):
+        raise OptionError(
+            "This report is from a version 1 file, which lacks the operators' dtypes, layouts and options. "
+            "Profile the model again to estimate it."
+        )
+    positions = sorted(range(len(records)), key=lambda position: records[position]["order"] or 0)
+    ordered = [records[position] for position in positions]
+    operations = _operations(data, positions)
+    fused: dict[int, list[tuple[Kernel, float]]] = {}
+    if target.is_compiled:
+        index_of = {record["order"]: index for index, record in enumerate(ordered)}
+        sources = [[index_of.get(source) for source in record["sources"] or ()] for record in ordered]
+        if not data.is_training_step:
+            operations = without_cache_copies(operations, sources)
+        fused = fused_kernels(operations, sources, ordered)
+    launches: list[Launch] = []
+    waits_at = []
+    described: dict[int, list[tuple[Kernel, float]]] = {}
+    for index, (position, record, operation) in enumerate(zip(positions, ordered, operations, strict=True)):
+        # An optimizer makes its state in the first step only.
+        if record["communicated_bytes"] or (record["phase"] == "optimizer" and operation.kind == "fill"):
+            continue
+        if index not in fused and id(operation) not in described:
+            described[id(operation)] = kernels_of(operation, target)
+        calls = record["calls"]
+        host = 0.0 if target.is_compiled else host_work(operation.kind) * calls
+        if record["phase"] == "optimizer" and len(operation.inputs) < 5 and not target.is_cpu:
+            host /= _TENSORS_IN_CALL
+        if _makes_host_wait(operation, record["phase"]) and not target.is_compiled:
+            waits_at.append(len(launches))
+        for kernel, times in fused.get(index) or described[id(operation)]:
+            launches.append(Launch(kernel, position, calls * times, host))
+            host = 0.0
+    return Plan(launches, data.memory.peak_bytes, waits_at)
+
+
+def _operations(data: ProfileData, positions: list[int]) -> list[Operation]:
+    """Like layers share one object, so that a deep model is described as quickly as a shallow one."""
+    known: dict[object, Operation] = {}
+    operations = []
+    for position in positions:
+        record = data.operators[position]
+        key = (
+            (record["operator"], record["calls"], record["macs"], record["flops"], record["read_bytes"]),
+            (record["input_shapes"], record["input_dtypes"], record["input_layouts"]),
+            (
+                record["output_shapes"],
+                record["output_dtypes"],
+                record["output_layouts"],
+                tuple((record["options"] or {}).items()),
+            ),
+            tuple(source < 0 for source in record["sources"] or ()),
+        )
+        operation = known.get(key)
+        if operation is None:
+            operation = known[key] = operation_of(record)
+        operations.append(operation)
+    return operations

@@ -1,0 +1,111 @@
+"""Matrix products, attention and recurrent layers."""
+
+import math
+
+from .kernel import Kernel, Target
+from .operation import Operation, Tensor, item_bytes, precision_of
+
+# The blocks on the diagonal of causal attention are computed whole.
+_CAUSAL_BLOCK = 128
+
+
+def arithmetic_of(operation: Operation, target: Target) -> str:
+    precision = precision_of(operation.dtype)
+    # An integer product may have a floating-point scale among its inputs.
+    if operation.inputs and operation.inputs[0].dtype in ("int8", "quint8", "qint8"):
+        return "int8"
+    uses_cudnn = operation.kind in ("convolution", "recurrent")
+    allows_tf32 = target.tf32_convolutions if uses_cudnn else target.tf32_products
+    return "tf32" if precision == "float32" and allows_tf32 and not target.is_cpu else precision
+
+
+def misalignment(dtype: str, *lengths: float) -> float:
+    """Tensor cores load 16 bytes at once, if every row starts at such a boundary."""
+    size = item_bytes(dtype)
+    return 16 / math.gcd(16, *(int(length) * size for length in lengths))
+
+
+def _operands(operation: Operation) -> tuple[Tensor, ...]:
+    has_addend = operation.name.partition("::")[2].lstrip("_").startswith(("add", "badd"))
+    return operation.inputs[has_addend:]
+
+
+def _over_experts(operation: Operation, precision: str) -> Kernel:
+    """Rows sorted among experts. Routing is taken to be even and at random, and an idle expert is not read."""
+    left, weights = operation.inputs[:2]
+    experts, k, n = weights.shape
+    rows = max(left.shape[0], 1)
+    used = experts * (1 - (1 - 1 / experts) ** rows)
+    cold = min(max(operation.read_bytes - left.bytes, 0), weights.bytes * used / experts)
+    return Kernel("matmul", precision, used, rows / used, n, k, left.bytes + operation.written_bytes, cold)
+
+
+def matmul_kernels(operation: Operation, target: Target) -> list[Kernel]:
+    precision, operands = arithmetic_of(operation, target), _operands(operation)
+    ranks = [len(tensor.shape) for tensor in operands[:2]]
+    if "grouped" in operation.name and ranks == [2, 3] and operands[1].size:
+        return [_over_experts(operation, precision)]
+    shape = operation.outputs[0].shape if operation.outputs else ()
+    results = math.prod(shape)
+    if not (results and operation.macs):
+        return [plain_product(operation, target)]
+    n = shape[-1] if len(shape) > 1 else 1
+    batch = math.prod(shape[:-2]) if ranks[1:] and ranks[1] > 2 else 1
+    m, k = results / n / batch, operation.macs / results
+    # A transposed operand's rows run along its other axis.
+    is_transposed = [tensor.layout == "transposed" for tensor in operands[:2]] + [False, False]
+    lengths = (m if is_transposed[0] else k, k if is_transposed[1] else n, n)
+    misfit = misalignment(operation.dtype, *lengths) if precision not in ("float32", "float64") and n > 1 else 1
+    return [Kernel("matmul", precision, batch, m, n, k, *operation.traffic(), misfit)]
+
+
+def plain_product(operation: Operation, target: Target) -> Kernel:
+    """For work of which only the amount is known: a product of that many MACs, with a usual width."""
+    macs = max(operation.macs, operation.flops / 2, 1)
+    width = min(macs ** (1 / 3), 1024)
+    return Kernel("matmul", arithmetic_of(operation, target), 1, macs / width**2, width, width, *operation.traffic())
+
+
+def attention_kernels(operation: Operation, target: Target) -> list[Kernel]:
+    """By the work really done: a causal kernel skips the blocks that are wholly masked."""
+    tensors = operation.inputs[operation.is_backward and "flex" not in operation.name :]
+    if len(tensors) < 3 or min(len(tensor.shape) for tensor in tensors[:3]) < 3 or not tensors[0].size:
+        return [plain_product(operation, target)]
+    query, key, value = tensors[:3]
+    is_head_first = "scaled_dot" in operation.name or "flex" in operation.name or "cudnn" in operation.name
+    length_axis, head_axis = (-2, -3) if is_head_first else (-3, -2)
+    queries, keys = query.shape[length_axis], float(key.shape[length_axis])
+    width = (query.shape[-1] + value.shape[-1]) / 2
+    heads = math.prod(query.shape[:-1]) / queries
+    if operation.macs and not operation.is_backward:  # Packed and nested sequences attend only within themselves.
+        keys = operation.macs / (heads * queries * 2 * width)
+    if operation.options.get("is_causal") and queries > 1:
+        square = min(queries, keys)
+        keys = min(keys, square - square * square / queries / 2 + _CAUSAL_BLOCK / 2)
+    precision = precision_of(operation.dtype)
+    is_general = bool(operation.options.get("mask")) or precision == "float32"
+    kind = "attention_backward" if operation.is_backward else "masked_attention" if is_general else "attention"
+    if queries == 1 and not operation.is_backward and (target.is_compiled or not is_general):
+        # The heads that share keys are stacked, as the rows of one product.
+        sharing = max(query.shape[head_axis] // max(key.shape[head_axis], 1), 1)
+        kind, heads, queries = "decoding_attention", heads / sharing, sharing
+    return [Kernel(kind, precision, heads, queries, max(keys, 1), width, *operation.traffic())]
+
+
+def recurrent_kernels(operation: Operation, target: Target) -> list[tuple[Kernel, float]]:
+    """Each step waits for the one before: a small product and the gates. With each kernel, how often it runs."""
+    tensors = operation.inputs if operation.is_backward else operation.outputs
+    source = operation.inputs[0]
+    states = [t for t in tensors[1:] if len(t.shape) == 3] or [t for t in tensors[1:] if len(t.shape) == 2]
+    if not (states and states[0].size and operation.macs):
+        return [(plain_product(operation, target), 1)]
+    layers, batch, width = (1, *states[0].shape)[-3:]
+    steps = max(math.prod(source.shape[:-1]) / batch, 1) * layers
+    # The inputs of all the steps are multiplied at once. That is about half of the work.
+    half = operation._replace(macs=operation.macs / 2, flops=0)
+    columns, size = half.macs / (steps * batch * width), item_bytes(operation.dtype)
+    step = Kernel(
+        "matmul", arithmetic_of(operation, target), 1, batch, columns, width, (width + batch) * columns * size
+    )
+    gates = Kernel("recurrent", n=batch * columns, bytes=2 * batch * columns * size)
+    return [(plain_product(half, target), 1), (step, steps), (gates, steps)]
