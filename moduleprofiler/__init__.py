@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .costs.cost import Cost
     from .document.document import Document
     from .document.table import Table
+    from .estimates.devices.device import Device
     from .exporters.base import Exporter
     from .exporters.latex import LatexExporter
     from .exporters.registry import register_exporter
@@ -38,11 +39,16 @@ if TYPE_CHECKING:
     from .report.comparing.difference import Diff, diff
     from .report.comparing.polynomial import Formula
     from .report.comparing.sweep import Sweep
+    from .report.estimating.across_devices import Estimates
+    from .report.estimating.device_list import DeviceList, devices
+    from .report.estimating.estimate import Estimate
+    from .report.estimating.utilization import Utilization
     from .report.exportable import Exportable
     from .report.loading import load
     from .report.other_tools.recount import Recount
     from .report.report import Report
     from .report.view import View
+    from .runs.calibration import calibrate
     from .runs.quick_count import count
     from .runs.ranks import gather
     from .runs.recording import Recording
@@ -56,8 +62,12 @@ _HOMES = {
     "Clock": "analyzers.timing.clocks",
     "Comparison": "report.comparing.comparison",
     "Cost": "costs.cost",
+    "Device": "estimates.devices.device",
+    "DeviceList": "report.estimating.device_list",
     "Diff": "report.comparing.difference",
     "Document": "document.document",
+    "Estimate": "report.estimating.estimate",
+    "Estimates": "report.estimating.across_devices",
     "Exportable": "report.exportable",
     "Exporter": "exporters.base",
     "Finding": "findings.finding",
@@ -75,10 +85,13 @@ _HOMES = {
     "Sweep": "report.comparing.sweep",
     "Table": "document.table",
     "Uncounted": "records.measures",
+    "Utilization": "report.estimating.utilization",
     "View": "report.view",
     "ViewOptions": "views.options",
+    "calibrate": "runs.calibration",
     "compare": "report.comparing.comparison",
     "count": "runs.quick_count",
+    "devices": "report.estimating.device_list",
     "diff": "report.comparing.difference",
     "gather": "runs.ranks",
     "get_default_io_size_map": "classic.io_sizes",
@@ -93,8 +106,12 @@ __all__ = [
     "Comparison",
     "ComparisonWarning",
     "Cost",
+    "Device",
+    "DeviceList",
     "Diff",
     "Document",
+    "Estimate",
+    "Estimates",
     "ExportError",
     "Exportable",
     "Exporter",
@@ -121,11 +138,14 @@ __all__ = [
     "Uncounted",
     "UncountedError",
     "UncountedWarning",
+    "Utilization",
     "View",
     "ViewOptions",
     "__version__",
+    "calibrate",
     "compare",
     "count",
+    "devices",
     "diff",
     "gather",
     "get_default_io_size_map",
