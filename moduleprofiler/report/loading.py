@@ -9,6 +9,7 @@ from ..records.saving import opened, read_json, reading
 
 # kind: (module, class). Each class has `from_saved(raw)`.
 _KINDS = {
+    "utilization": ("estimating.utilization", "Utilization"),
     "estimates": ("estimating.across_devices", "Estimates"),
     "estimate": ("estimating.estimate", "Estimate"),
     "recount": ("other_tools.recount", "Recount"),
