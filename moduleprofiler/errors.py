@@ -58,3 +58,9 @@ def require_whole_number(name: str, value: object, least: int) -> None:
     """Refuse anything but None or an integer of at least `least`."""
     if value is not None and (isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least):
         raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    # The CPU allocator and MPS raise a plain RuntimeError.
+    wording = ("can't allocate memory", "not enough memory", "out of memory")
+    return isinstance(error, MemoryError) or any(words in str(error) for words in wording)

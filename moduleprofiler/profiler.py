@@ -16,9 +16,12 @@ from .capture.holders import as_model
 from .capture.workload import call_workload
 from .classic.interface import ClassicInterface, classic_settings, delegated_to
 from .errors import InputError
+from .report.comparing.comparison import Comparison
 from .report.comparing.sweep import Sweep
+from .report.generating.generation import Generation
 from .report.report import Report
-from .runs import recording, sweeping
+from .runs import recording, side_by_side, sweeping
+from .runs.generation.passes import profile_generation
 from .runs.passes import run_passes
 from .runs.settings import NAMES, Settings, autocast_dtype
 
@@ -101,6 +104,13 @@ class ModuleProfiler:
         workload = call_workload(model, step, train_mode=True, backward=True, optimizer=optimizer)
         return Report(run_passes(workload, self._settings))
 
+    def profile_generation(self, model: Any, *, prompt_tokens: int, new_tokens: int, batch: int = 1) -> Generation:
+        """Size a whole generation from its prefill and a few of its decode steps, however many tokens it makes.
+
+        `model` is a model of transformers, or its config alone. With real weights, the steps are timed as well.
+        """
+        return Generation(profile_generation(model, prompt_tokens, new_tokens, batch, self._settings))
+
     def sweep(self, model: nn.Module, make_inputs: Callable[..., Any], /, **sizes: Iterable[Any]) -> Sweep:
         """Profile at each combination of sizes.
 
@@ -108,6 +118,26 @@ class ModuleProfiler:
         To confirm a formula for the MACs, it is also called with a few sizes that you did not list.
         """
         return sweeping.sweep(model, make_inputs, sizes, self._settings)
+
+    def sweep_training(
+        self,
+        model: object,
+        step: Callable[..., Any],
+        optimizer: torch.optim.Optimizer | None = None,
+        /,
+        **sizes: Iterable[Any],
+    ) -> Sweep:
+        """`profile_training` at each combination of sizes. `step` takes the sizes by name, and returns the loss."""
+        if optimizer is not None and not isinstance(optimizer, torch.optim.Optimizer):
+            raise InputError("optimizer must be an optimizer instance, such as torch.optim.AdamW(model.parameters()).")
+        return sweeping.sweep_training(as_model(model), step, optimizer, sizes, self._settings)
+
+    def compare(self, models: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Comparison:
+        """Profile each model on these arguments, and time them in turns, for speed-ups over the first with intervals.
+
+        In place of a model, `(model, inputs)` gives it its own: a tensor, a tuple of arguments or a dict of keywords.
+        """
+        return side_by_side(models, args, kwargs, self._settings)
 
     def record(
         self, model: object, modules: str | nn.Module | Iterable[str | nn.Module] | None = None

@@ -1,7 +1,7 @@
 """How a counting pass runs the model's operators."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, Protocol
 
@@ -26,8 +26,6 @@ class Execution(Listener):
 
     # The kind of device whose kernels stand behind meta tensors, such as "cuda".
     imitated_device: str | None = None
-    # Composite operators to take apart in another way than torch would.
-    decompositions: Mapping[str, Callable[..., Any]] = {}
     pauses: Pauses | None = None
     # By storage: the part of its bytes that it really takes, when a dry run imitates a narrower dtype.
     shares: Mapping[int, Fraction] = {}

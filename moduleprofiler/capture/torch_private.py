@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -256,50 +256,6 @@ def script_wrapper(module: nn.Module) -> nn.Module:
     """The module whose `forward` a traced module defers to."""
     inner: nn.Module = module.__dict__.get("_actual_script_module", module)
     return inner
-
-
-def release(library: torch.library.Library) -> None:
-    library._destroy()
-
-
-def fused_attention(query: Any, key: Any, value: Any, mask: Any, dropout: float, causal: bool, scale: Any) -> Any:
-    """The fused kernel that a real device would pick for four-dimensional operands."""
-    aten = torch.ops.aten
-    if dropout == 0 and query.size(-1) == value.size(-1) and not (mask is not None and mask.requires_grad):
-        return aten._scaled_dot_product_flash_attention_for_cpu(
-            query, key, value, 0.0, causal, attn_mask=mask, scale=scale
-        )[0]
-    groups = query.size(1) // key.size(1)
-    if groups > 1:
-        key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
-    if mask is not None:
-        mask = mask.expand(*query.shape[:3], key.size(2))
-    return aten._scaled_dot_product_efficient_attention(query, key, value, mask, True, dropout, causal, scale=scale)[0]
-
-
-def unfused_attention(*args: Any, **kwargs: Any) -> Any:
-    return torch.ops.aten._scaled_dot_product_attention_math(*args, **kwargs)[0]
-
-
-@contextlib.contextmanager
-def without_checks_that_refuse_meta() -> Iterator[None]:
-    """flex_attention and autocast refuse the meta device, and distributions check values, before any operator runs."""
-    from torch.nn.attention import flex_attention
-
-    start_autocast: Any = torch.autocast.__init__
-
-    def autocast_on_host(self: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
-        start_autocast(self, "cpu" if device_type == "meta" else device_type, *args, **kwargs)
-
-    with contextlib.ExitStack() as undo:
-        for owner, name, value in (
-            (flex_attention, "_validate_device", lambda *operands: None),
-            (torch.autocast, "__init__", autocast_on_host),
-            (torch.distributions.Distribution, "_validate_args", False),
-        ):
-            undo.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-        yield
 
 
 def is_instance_of(value: object, module: str, name: str) -> bool:

@@ -1,7 +1,7 @@
 """One operator call, as a formula sees it."""
 
 import operator
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +37,6 @@ class Call:
     # The memory behind each of those tensors, as numbers that views share.
     input_storages: Sequence[int] = ()
     output_storages: Sequence[int] = ()
-    key: Hashable = None
 
     def get(self, *names: str, default: Any = None) -> Any:
         """The argument that the schema knows by one of these names."""

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from ..document.facts import facts_html
+from ..document.numbers import Quantity, format_amount
 from .phases import Phase
 
 # A spread above this share of the median is reported as noise.
@@ -57,6 +59,12 @@ class Latency:
             p99_ms=percentile(ordered, 0.99),
             samples_ms=samples,
         )
+
+    def _repr_html_(self) -> str:
+        times = {"Median": self.median_ms, "IQR": self.iqr_ms, "Mean": self.mean_ms, "Fastest": self.min_ms}
+        times |= {"Slowest": self.max_ms} | ({"p99": self.p99_ms} if len(self.samples_ms) >= 100 else {})
+        rows = [(name, format_amount(Quantity.MILLISECONDS, ms)) for name, ms in times.items()]
+        return facts_html("Latency", [*rows, ("Runs", f"{len(self.samples_ms):,}")])
 
     @property
     def is_noisy(self) -> bool:
@@ -122,6 +130,13 @@ class Memory:
     """The CUDA allocator's peak for the whole process, summed over the model's devices."""
     at_peak: PeakBreakdown | None = None
     """What makes up `peak_bytes`."""
+
+    def _repr_html_(self) -> str:
+        peak = self.at_peak
+        parts = {"Weights": self.weight_bytes + self.buffer_bytes} if peak is None else peak.parts
+        sizes = {**{name: size for name, size in parts.items() if size}, "Peak": self.peak_bytes}
+        title = "Memory" if peak is None else f"Memory at the peak ({peak.phase}, {peak.module})"
+        return facts_html(title, [(name, format_amount(Quantity.BYTES, size)) for name, size in sizes.items()])
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ..analyzers.timing.kernels import KernelEvents, capturing_kernels, require_
 from ..analyzers.timing.module_timer import hookable_nodes
 from ..analyzers.timing.repeats import TimingPass, Timings
 from ..capture import torch_private
+from ..capture.dry_run.leftovers import Leftovers
 from ..capture.dry_run.session import DryRun
 from ..capture.execution import Execution
 from ..capture.objects import tensors_in
@@ -88,10 +89,15 @@ def _is_on_meta(workload: Workload, tree: ModuleTree, guard: Guard) -> bool:
 
 
 def _count_on_shapes(
-    workload: Workload, tree: ModuleTree, guard: Guard, settings: Settings, listeners: Sequence[Listener]
+    workload: Workload,
+    tree: ModuleTree,
+    guard: Guard,
+    settings: Settings,
+    listeners: Sequence[Listener],
+    leftovers: Leftovers,
 ) -> Counted:
     def attempt(*, keep_literals: bool) -> Counted:
-        execution = DryRun(tree, workload, settings.dry, keep_literals=keep_literals)
+        execution = DryRun(tree, workload, settings.dry, keep_literals=keep_literals, leftovers=leftovers)
         return count(workload, tree, guard, settings.rules, execution, listeners)
 
     with contextlib.suppress(MissingValueError):
@@ -105,7 +111,8 @@ def _count_on_shapes(
 def prepared(workload: Workload, settings: Settings, listeners: Sequence[Listener] = ()) -> Iterator[Prepared]:
     """Count a workload, and leave the model as it was afterwards."""
     tree = ModuleTree(workload.model)
-    with guarded(workload, tree) as guard:
+    leftovers = Leftovers(evicts=not settings.dry.may_assume)
+    with contextlib.ExitStack() as afterwards, guarded(workload, tree) as guard:
         on_meta = _is_on_meta(workload, tree, guard)
         devices = [torch.device("meta")] if on_meta else devices_of(guard.snapshot.tensors)
         shapes_only = settings.dry_run or on_meta
@@ -115,8 +122,10 @@ def prepared(workload: Workload, settings: Settings, listeners: Sequence[Listene
         if is_real and (settings.timing or settings.kernels):
             guard.expect_unseen_writes()
         allocator = AllocatorPeak(devices) if is_real else None
+        if shapes_only and not on_meta:
+            afterwards.callback(leftovers.clean, devices[0])
         if shapes_only:
-            counted = _count_on_shapes(workload, tree, guard, settings, listeners)
+            counted = _count_on_shapes(workload, tree, guard, settings, listeners, leftovers)
         else:
             if settings.dry.autocast is not None:
                 around = functools.partial(torch.autocast, devices[0].type, settings.dry.autocast)

@@ -2,7 +2,6 @@
 
 import contextlib
 import fnmatch
-import statistics
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -78,7 +77,8 @@ def _excess_per_link(clock: Clock, chain: tuple[ModuleTree, Workload]) -> float:
         with CountingPass(tree, position, Rules(None), stopwatch).watching(tree.nodes):
             workload.run()
         excess.append(float(stopwatch.read().sum()) - bare)
-    return statistics.median(excess) / len(tree)
+    # A busy machine only ever adds to it, and taking off too much would leave times of zero.
+    return min(excess) / len(tree)
 
 
 @unobserved()

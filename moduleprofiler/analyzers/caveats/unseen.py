@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from ...capture.objects import first_in
+from ...capture.processes import is_running
 from ...capture.tensors import operands_in, storages_of
 from ...capture.tree import ModuleTree, Node
 from ...capture.watching.operators import Operator
@@ -79,7 +80,9 @@ class UnseenWorkAnalyzer(Analyzer):
             self._note(NUMPY)
         if self._blank:
             self._follow(operator, call)
-        if operator.name in _ALLOCATIONS and call.out.numel() and (place := self._position.locate()) is not None:
+        # DDP fills the lists of its buckets from C++.
+        is_blank = operator.name in _ALLOCATIONS and (call.out.is_floating_point() or not is_running())
+        if is_blank and call.out.numel() and (place := self._position.locate()) is not None:
             self._blank[call.output_storages[0]] = _Blank(place[1])
 
     def _follow(self, operator: Operator, call: Call) -> None:

@@ -105,8 +105,6 @@ class OperatorWatcher(torch_private.DispatchMode):
                 return func(*args, **kwargs)
             if operator.is_composite and not self._has_own_kernel(operator, args):
                 with self:
-                    if operator.name in self._execution.decompositions:
-                        return self._execution.decompositions[operator.name](*args, **kwargs)
                     return torch_private.decompose(func, args, kwargs)
         inputs = operands_in(args)
         if kwargs:

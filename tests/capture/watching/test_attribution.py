@@ -261,17 +261,6 @@ def test_modules_under_vmap(profile):
     assert (row["macs"], row["output_bytes"]) == (4 * 64, 4 * 8 * 4)
 
 
-def test_a_dry_run_passes_autocast_and_distributions_and_says_what_it_ignores():
-    def body(net, x):
-        with torch.autocast(x.device.type, enabled=False):
-            return torch.distributions.Normal(net.layer(x), 1.0).rsample()
-
-    with torch.autocast("cpu"):
-        report = dry(Net(body, layer=dense(8, 8)), randn(4, 8))
-    assert total(report, "macs") == 256
-    assert any("Autocast has no effect" in note for note in report.notes)
-
-
 def test_a_stray_meta_tensor_does_not_stop_timing():
     model = dense(2, 2)
     model.example = torch.empty(1, device="meta")

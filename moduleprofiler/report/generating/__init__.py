@@ -1,0 +1,1 @@
+"""A whole generation: its counts, its estimates, and the largest that fits."""

@@ -1,0 +1,20 @@
+"""A generation's records as JSON."""
+
+from ...records.codec import Invalid, decode, encode
+from ...records.data import Record
+from ...records.generation import GenerationData, GenerationFacts
+from ...records.saving import from_plain, to_plain
+
+
+def generation_to_plain(data: GenerationData) -> Record:
+    steps = [{"step": step, "report": to_plain(profile)} for step, profile in data.steps.items()]
+    return {"generation": encode(data.facts), "prefill": to_plain(data.prefill), "steps": steps}
+
+
+def generation_from_plain(raw: Record) -> GenerationData:
+    facts = decode(GenerationFacts, raw["generation"])
+    steps = {decode(int, saved["step"]): from_plain(saved["report"]) for saved in raw["steps"]}
+    last = facts.new_tokens - 1
+    if min(facts.batch, facts.prompt_tokens, facts.new_tokens) < 1 or (last and not {1, last} <= steps.keys()):
+        raise Invalid("lacks the first or the last", "steps")
+    return GenerationData(facts, from_plain(raw["prefill"]), dict(sorted(steps.items())))

@@ -1,0 +1,87 @@
+"""The calls that `generate` makes to a model of transformers."""
+
+import inspect
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from ...capture.arguments import check_model, forward_signature
+from ...errors import InputError
+
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+_OTHER_WAY = "Profile your own loop with profile_call(model, function)."
+
+
+def built(model: Any) -> nn.Module:
+    """The model itself, or for a config, its architecture on the meta device."""
+    transformers = sys.modules.get("transformers")
+    if transformers is None or not isinstance(model, transformers.PretrainedConfig):
+        check_model(model)
+        return model  # type: ignore[no-any-return]
+    if getattr(model, "quantization_config", None):
+        raise InputError(
+            "This config is quantised, which building from it would ignore. Remove its quantization_config, "
+            "and give the format as in ModuleProfiler(weights='int4')."
+        )
+    named = (getattr(transformers, name, None) for name in model.architectures or ())
+    kind = next((kind for kind in named if kind is not None and kind.can_generate()), None)
+    auto = transformers.AutoModelForSeq2SeqLM if model.is_encoder_decoder else transformers.AutoModelForCausalLM
+    dtype = getattr(model, "dtype", None) or torch.float32
+    with torch.device("meta"):
+        return (auto.from_config if kind is None else kind._from_config)(model, dtype=dtype)  # type: ignore[no-any-return]
+
+
+class Calls:
+    def __init__(self, model: nn.Module, batch: int, prompt_tokens: int) -> None:
+        self._batch, self._prompt_tokens = batch, prompt_tokens
+        # An adapter or a compiled wrapper passes its keywords on.
+        inner: Any = model.get_base_model() if hasattr(model, "get_base_model") else model  # type: ignore[operator]
+        signature = forward_signature(inner)
+        accepted: Mapping[str, inspect.Parameter] = signature.parameters if signature else {}
+        takes_cache = accepted.keys() & _CACHE_NAMES or any(p.kind is p.VAR_KEYWORD for p in accepted.values())
+        if "input_ids" not in accepted or not takes_cache:
+            raise InputError(
+                f"profile_generation needs a model that takes input_ids and a cache, as those of transformers do, "
+                f"and {type(inner).__name__} does not. {_OTHER_WAY}"
+            )
+        config = getattr(inner, "config", None)
+        text = config.get_text_config(decoder=True) if hasattr(config, "get_text_config") else config  # type: ignore[union-attr]
+        self.has_encoder = bool(getattr(config, "is_encoder_decoder", False))
+        self.most_positions: int | None = getattr(text, "max_position_embeddings", None)
+        self.keeps_one_logit = "logits_to_keep" in accepted
+        self._options = {"use_cache": True} | ({"logits_to_keep": 1} if self.keeps_one_logit else {})
+        self._vocabulary = getattr(text, "vocab_size", None) or 2
+        weight = next(model.parameters(), None)
+        self._device = torch.device("cpu") if weight is None or weight.is_meta else weight.device
+
+    def _ids(self, tokens: int) -> torch.Tensor:
+        """Varied, so that experts get different ones, and clear of the special tokens at either end."""
+        low, count = self._vocabulary // 4, self._vocabulary // 4 + 1
+        return (torch.arange(self._batch * tokens, device=self._device) * 7919 % count + low).view(self._batch, tokens)
+
+    def positions(self, step: int) -> int:
+        """How many the decoder's cache holds before a decode step."""
+        return step if self.has_encoder else self._prompt_tokens + step - 1
+
+    def filling(self, step: int) -> dict[str, Any]:
+        """One call that leaves the cache as it is before a decode step. For step 1, this is the prefill."""
+        ids = self._ids(self.positions(step))
+        if self.has_encoder:
+            return {"input_ids": self._ids(self._prompt_tokens), "decoder_input_ids": ids, **self._options}
+        return {"input_ids": ids, **self._options}
+
+    def decoding(self, filled: Any) -> tuple[dict[str, Any], Any]:
+        """The call that follows one which gave this output, and the cache in it."""
+        name = next(
+            (name for name in _CACHE_NAMES if isinstance(filled, Mapping) and filled.get(name) is not None), None
+        )
+        if name is None:
+            raise InputError(f"The model returned no cache, so it cannot decode a token at a time. {_OTHER_WAY}")
+        if not self.has_encoder:
+            return {"input_ids": self._ids(1), name: filled[name], **self._options}, filled[name]
+        encoded = (filled["encoder_last_hidden_state"],)
+        inputs = {"decoder_input_ids": self._ids(1), "encoder_outputs": encoded, name: filled[name]}
+        return inputs | self._options, filled[name]

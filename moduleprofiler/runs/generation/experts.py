@@ -1,0 +1,59 @@
+"""The parameters that one token meets, in a model that routes tokens to experts."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+
+from torch import nn
+
+from ...capture.tree import ModuleTree, Node
+from ...records.data import ProfileData
+from ...records.operators import OperatorRecord
+
+_CHOOSE_ONE = ("aten::argmax", "aten::max")
+
+
+def _experts_in(node: Node) -> tuple[int, int] | None:
+    """The number of experts and their parameters, if a module looks like a stack or a list of them."""
+    if node.module is None:
+        return None
+    own = list(node.module.parameters(recurse=False))
+    stacked = {parameter.size(0) for parameter in own if parameter.dim() == 3}
+    if len(stacked) == 1 and not hasattr(node.module, "kernel_size"):
+        (experts,) = stacked
+        return experts, sum(p.numel() for p in own if p.dim() > 1 and p.size(0) == experts)
+    if isinstance(node.module, nn.ModuleList | nn.ModuleDict):
+        sizes = [sum(p.numel() for p in child.parameters()) for child in node.module.children()]
+        return (len(sizes), sum(sizes)) if len(set(sizes)) == 1 else None
+    return None
+
+
+def _chosen(records: Iterable[OperatorRecord], experts: int) -> int | None:
+    """How many experts a router picks: the last choice that it makes among that many scores."""
+    among = [r for r in records if r["input_shapes"] and r["input_shapes"][0][-1:] == (experts,)]
+    tops = [r for r in among if r["operator"] == "aten::topk" and r["output_shapes"]]
+    if tops:
+        return (max(tops, key=lambda record: record["order"] or 0)["output_shapes"] or ())[0][-1]
+    return sum(record["calls"] for record in among if record["operator"] in _CHOOSE_ONE) or None
+
+
+def active_params(model: nn.Module, prefill: ProfileData) -> int:
+    """All but those of the experts that a token is not routed to."""
+    by_module: dict[str, list[OperatorRecord]] = {}
+    for record in prefill.operators:
+        if record["operator"] in ("aten::topk", *_CHOOSE_ONE):
+            by_module.setdefault(record["module"], []).append(record)
+    idle = Fraction(0)
+    routed: set[Node] = set()
+    for node in ModuleTree(model).nodes if by_module else ():
+        if node.parent is None or routed.intersection(node.ancestors()) or (found := _experts_in(node)) is None:
+            continue
+        # The router is beside the experts. One inside a list would make it a list of layers.
+        experts, parameters = found
+        block = node.parent if len(node.parent.children) > 1 or node.parent.parent is None else node.parent.parent
+        names = [block.name, *(n.name for child in block.children.values() for n in (child, *child.children.values()))]
+        beside = (name for name in names if not name.startswith(f"{node.name}."))
+        chosen = _chosen((record for name in beside for record in by_module.get(name, ())), experts)
+        if chosen is not None and chosen < experts:
+            routed.add(node)
+            idle += Fraction(parameters * (experts - chosen), experts)
+    return int(prefill.root["total_params"] - idle)

@@ -1,0 +1,107 @@
+"""Profiles the prefill, and decode steps with the cache that they would find."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
+
+from ...capture.objects import tensors_in
+from ...capture.tensors import distinct_bytes
+from ...capture.workload import Workload
+from ...errors import OptionError, require_whole_number
+from ...records.data import ProfileData
+from ...records.generation import GenerationData, GenerationFacts
+from ...records.notes import Note
+from ..passes import prepared, run_passes
+from ..settings import Settings
+from .calls import Calls, built
+from .experts import active_params
+from .sampling import is_linear_between_samples
+
+
+class _Steps:
+    def __init__(self, model: nn.Module, calls: Calls, settings: Settings) -> None:
+        self._model, self._calls, self._settings = model, calls, settings
+        self.profiled: dict[int, ProfileData] = {}
+        self._cache_bytes: dict[int, int] = {}
+
+    def _keeping_output(self, inputs: dict[str, Any], kept: list[Any]) -> Workload:
+        def call() -> Any:
+            output = self._model(**inputs)
+            kept[:] = kept or [output]
+            return output
+
+        return Workload(self._model, call, [inputs])
+
+    def prefill(self) -> ProfileData:
+        kept: list[Any] = []
+        data = run_passes(self._keeping_output(self._calls.filling(1), kept), self._settings, stacklevel=5)
+        self._decode(1, kept.pop())
+        return data
+
+    def step(self, step: int) -> ProfileData:
+        if step not in self.profiled:
+            kept: list[Any] = []
+            untimed = dataclasses.replace(self._settings, timing=False, kernels=False)
+            with prepared(self._keeping_output(self._calls.filling(step), kept), untimed):
+                pass
+            self._decode(step, kept.pop())
+        return self.profiled[step]
+
+    def _decode(self, step: int, filled: Any) -> None:
+        inputs, cache = self._calls.decoding(filled)
+        del filled
+        workload = Workload(self._model, functools.partial(self._model, **inputs), [inputs])
+        data = self.profiled[step] = run_passes(workload, self._settings, stacklevel=6)
+        # From the report, which knows of a narrower format for the cache.
+        others = tensors_in([value for value in inputs.values() if value is not cache])
+        self._cache_bytes[step] = data.memory.input_bytes - distinct_bytes(others)
+
+    def cache_bytes(self, step: int) -> int:
+        """Before a step."""
+        self.step(step)
+        return self._cache_bytes[step]
+
+    def counts(self, step: int) -> tuple[int, int]:
+        root = self.step(step).root
+        return root["total_macs"], root["total_flops"]
+
+
+def _notes(calls: Calls, positions: int, is_exact: bool) -> Iterator[Note]:
+    if calls.most_positions is not None and 0 < calls.most_positions < positions:
+        text = f"This is {positions:,} positions, and the model's config allows {calls.most_positions:,}."
+        yield Note("beyond-context", "warning", "counts", text)
+    if not (calls.keeps_one_logit or calls.has_encoder):
+        text = "The model has no logits_to_keep, so its prefill computes logits for every position."
+        yield Note("all-logits", "info", "counts", text)
+    if not is_exact:
+        text = (
+            "The decode steps' counts follow no simple rule, so there is no total. Profile generate with profile_call."
+        )
+        yield Note("irregular-steps", "warning", "counts", text)
+
+
+def profile_generation(
+    model: Any, prompt_tokens: int, new_tokens: int, batch: int, settings: Settings
+) -> GenerationData:
+    for name, value in {"prompt_tokens": prompt_tokens, "new_tokens": new_tokens, "batch": batch}.items():
+        if value is None:
+            raise OptionError(f"{name} must be a whole number of at least 1, not None.")
+        require_whole_number(name, value, 1)
+    prompt_tokens, new_tokens, batch = int(prompt_tokens), int(new_tokens), int(batch)
+    model = built(model)
+    calls = Calls(model, batch, prompt_tokens)
+    steps, last = _Steps(model, calls, settings), new_tokens - 1
+    prefill = steps.prefill()
+    is_exact = not last or is_linear_between_samples(steps.counts, 1, last)
+
+    # A generation of one or two tokens is too short to show the growth of its cache, so it looks a step ahead.
+    later = max(last, 2)
+    growth = steps.cache_bytes(later) - steps.cache_bytes(later - 1)
+    cache_bytes = steps.cache_bytes(last + 1) if last < 2 else steps.cache_bytes(last) + growth
+    notes = tuple(_notes(calls, calls.positions(last + 1), is_exact))
+    active = active_params(model, prefill)
+    facts = GenerationFacts(batch, prompt_tokens, new_tokens, growth // batch, cache_bytes, active, is_exact, notes)
+    return GenerationData(facts, prefill, {step: data for step, data in sorted(steps.profiled.items()) if step <= last})
