@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from .report.estimating.estimate import Estimate
     from .report.estimating.utilization import Utilization
     from .report.exportable import Exportable
+    from .report.generating.generation import Generation
     from .report.loading import load
     from .report.other_tools.recount import Recount
     from .report.report import Report
@@ -72,6 +73,7 @@ _HOMES = {
     "Exporter": "exporters.base",
     "Finding": "findings.finding",
     "Formula": "report.comparing.polynomial",
+    "Generation": "report.generating.generation",
     "Latency": "records.measures",
     "LatexExporter": "exporters.latex",
     "Memory": "records.measures",
@@ -117,6 +119,7 @@ __all__ = [
     "Exporter",
     "Finding",
     "Formula",
+    "Generation",
     "InputError",
     "Latency",
     "LatexExporter",
