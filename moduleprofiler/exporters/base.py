@@ -27,3 +27,9 @@ class Exporter(abc.ABC):
     def option_names(cls) -> tuple[str, ...]:
         """The options of this format."""
         return tuple(inspect.signature(cls).parameters)
+
+    @classmethod
+    def switch_names(cls) -> tuple[str, ...]:
+        """The options that are on or off. Any text would count as on, even "no"."""
+        parameters = inspect.signature(cls).parameters.values()
+        return tuple(parameter.name for parameter in parameters if parameter.annotation in (bool, bool | None))

@@ -8,7 +8,7 @@ from ..document.document import Document
 from ..errors import unknown_choice
 from ..exporters import registry
 from ..exporters.files import write_file
-from ..views.options import OPTION_NAMES
+from ..views.options import OPTION_NAMES, as_switch
 
 Path = str | os.PathLike[str]
 
@@ -30,6 +30,8 @@ class Exportable(abc.ABC):
         for name in options:
             if name not in (*own, *OPTION_NAMES):
                 raise unknown_choice(f"option for {format}", name, (*own, *OPTION_NAMES))
+        for name in exporter.switch_names():
+            as_switch(options.get(name), name)
         document = self.document(**{name: value for name, value in options.items() if name not in own})
         writer = exporter(**{name: value for name, value in options.items() if name in own})
         content = writer.render(document)

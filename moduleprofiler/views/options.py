@@ -36,7 +36,7 @@ def _whole_number(least: int) -> Callable[[Any, str], int | None]:
     return read
 
 
-def _switch(value: Any, option: str) -> bool | None:
+def as_switch(value: Any, option: str) -> bool | None:
     if value is not None and value not in (True, False):
         raise OptionError(f"{option} must be True or False, not {value!r:.60}.")
     return None if value is None else bool(value)
@@ -74,13 +74,13 @@ def _digits(value: Any, option: str) -> Any:
 
 
 def _notes(value: Any, option: str) -> bool | str | None:
-    return value if isinstance(value, str) else _switch(value, option)
+    return value if isinstance(value, str) else as_switch(value, option)
 
 
 # What checks each option and puts it in its usual form. The others are text.
 _READERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(("columns", "names", "types"), as_names),
-    **dict.fromkeys(("ascending", "fold"), _switch),
+    **dict.fromkeys(("ascending", "fold"), as_switch),
     "group_by": lambda value, option: None if value is None else tuple(map(str.lower, as_names(value, option) or ())),
     "rows": _row_names,
     "depth": _whole_number(0),
@@ -92,7 +92,7 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "digits": _digits,
     "notes": _notes,
     "hide": lambda value, option: as_names(value, option) or (),
-    "batch_axis": lambda value, option: _switch(value, option) is not False,
+    "batch_axis": lambda value, option: as_switch(value, option) is not False,
 }
 
 

@@ -115,8 +115,8 @@ def lay_out(table: Table, page: Page, wide: bool | None) -> list[Layout]:
     is_default, numbers = any(f.optional for f in table.fields), sum(f.format is not None for f in table.fields)
     stays = wide is False or not page.has_two_columns
     least_share = 0 if stays or (is_default and numbers <= _FEW_NUMBERS) else 0.9 if is_default else 0.6
-    if not stays and any(row.stacks for row in table.rows):
-        least_share = 0.85
+    if not stays and (side_by_side := max((len(row.stacks) for row in table.rows), default=0)):
+        least_share = 0.85 if side_by_side > 1 else 0.45
     if (stays or not wide) and (layout := _fit(table, page.column_width, page, least_share)):
         return [layout]
     if stays:

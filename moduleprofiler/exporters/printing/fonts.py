@@ -67,12 +67,15 @@ class Font:
     size: int
     line_height: float
     is_times: bool = False
+    # Some classes widen the space between words, to this share of the size.
+    space: float | None = None
     # What an engine prints for a text, if it lacks some characters.
     spelling: Callable[[str], str] = field(default=str, compare=False)
 
     def width_of(self, text: str) -> float:
         widths, scale = (_TIMES, self.size / 8) if self.is_times else (_MODERN, _MODERN_SCALES[self.size])
-        return scale * sum(widths.get(character, _OTHER_WIDTH) for character in self.spelling(normal(text)))
+        extra = 0 if self.space is None else text.count(" ") * (self.space * self.size - scale * widths[" "])
+        return extra + scale * sum(widths.get(character, _OTHER_WIDTH) for character in self.spelling(normal(text)))
 
     def wrapped(self, text: str, most: float, hang: float = 0) -> list[str]:
         """Lines of at most this width, broken between the parts of a name where possible, and never in a number.

@@ -28,7 +28,7 @@ PAGES = {
     "neurips": Page(397.4, 397.4, 650, Font(9, 10, is_times=True), cites_by_name=True),
     "iclr": Page(397.4, 397.4, 650, Font(9, 10, is_times=True), cites_by_name=True),
     "acl": Page(219.0, 455.2, 690, Font(9, 10, is_times=True), cites_by_name=True),
-    "ieee": Page(252.0, 516.0, 672, Font(8, 9, is_times=True)),
+    "ieee": Page(252.0, 516.0, 672, Font(8, 9, is_times=True, space=0.35)),
     # Libertine is narrower than Computer Modern, to which the class falls back without it.
     "acm": Page(241.1, 506.2, 626, Font(7, 8)),
     "lncs": Page(347.1, 347.1, 549, Font(9, 11)),

@@ -37,20 +37,28 @@ def _text(layer: Layer, in_map: bool) -> str:
 
 
 def with_branches(layers: Sequence[Layer]) -> Iterator[Layer]:
-    """Marks each layer that cannot take the last one's output, and takes what an earlier one took."""
+    """Marks each layer that takes what an earlier one took: by its source, or else since only those shapes fit."""
     taken: set[Shape] = set()
+    sources: set[int] = set()
     last: Layer | None = None
     for layer in layers:
         is_map = layer.is_channels_first and elements(layer.input[2:]) > 1
         is_branch = is_map and last is not None and layer.input[:2] != last.output[:2] and layer.input in taken
+        is_branch = is_branch or (is_map and layer.source in sources)
         yield replace(layer, text=f"{BRANCH}{layer.text}") if is_branch else layer
         if is_map and elements(layer.output[2:]) > 1:
             taken.add(layer.input)
+            sources.update([] if layer.source is None else [layer.source])
             last = layer
 
 
 def _plain_lines(layers: Sequence[Layer], takes: Shape, gives: Shape) -> Iterator[str]:
     in_map = any(layer.kind is Kind.CONVOLUTION for layer in layers)
+    branched = list(with_branches(layers))
+    if sum(marked != layer for marked, layer in zip(branched, layers, strict=True)) > 1:
+        # Of three branches or more, none is a shortcut, and their strides and dilations tell them apart.
+        yield from (layer.full_text for layer in branched)
+        return
     has_shortcut = any(_is_shortcut(layer, layers, takes, gives) for layer in layers)
     kept = [
         layer
@@ -85,7 +93,10 @@ def _window_text(heads: Heads, takes: Shape, whole: Shape) -> list[str]:
 def _attention_lines(layer: Layer, inner: Sequence[Layer], takes: Shape, *, is_first: bool) -> list[str]:
     assert layer.heads is not None
     heads, linears = layer.heads, [other for other in inner if other.kind is Kind.LINEAR]
-    width = linears[0].features[0] if linears else heads.count * heads.size
+    # The input's channels, first or last. A small network for the position bias may be among the linear layers.
+    fitting = {heads.count * heads.size, *(linear.features[0] for linear in linears)}
+    widths = [size for size in (*layer.input[-1:], *layer.input[1:2]) if size in fitting]
+    width = widths[0] if widths else linears[-1].features[1] if linears else heads.count * heads.size
     shared = heads.shared_count
     sizes = sorted(linear.features[1] for linear in linears[:3])
     # Keys and values that were repeated for each head show only in the sizes of their projections.

@@ -59,6 +59,10 @@ class Layer:
     # Of a convolution: whether its kernel is 1×1, and the notation that its text uses, if any.
     is_pointwise: bool = False
     notation: str = ""
+    # The operator that made its input, where the report says.
+    source: int | None = None
+    # Of a linear layer: the side of the patch that it merges into one place.
+    merges: int = 1
 
     @property
     def full_text(self) -> str:
@@ -145,6 +149,7 @@ class Layers:
                 self._operators[index_of[operator["module"]]].append(operator)
         # Files of version 1 do not say what ran when, so there the order of definition stands in.
         self._knows_order = all(operator.get("order") is not None for operator in forward)
+        self._calls = {operator.get("order"): operator["calls"] for operator in forward}
         self.own: list[list[Layer]] = [[] for _ in outline.modules]
         inside: set[int] = set()
         for index in range(len(outline.modules)):
@@ -170,6 +175,12 @@ class Layers:
     def _order(self, index: int, operators: Sequence[Operator]) -> float:
         return min((operator["order"] for operator in operators), default=index) if self._knows_order else index
 
+    def _source(self, operators: Sequence[Operator]) -> int | None:
+        """A record of more calls, such as that of an activation which is used twice, stands for several tensors."""
+        first = min(operators, key=lambda operator: operator.get("order") or 0)
+        source: int | None = (first.get("sources") or [None])[0]
+        return source if source is not None and self._calls.get(source) == first["calls"] else None
+
     def _layers_of(self, index: int) -> Iterator[Layer]:
         outline = self.outline
         row, own = outline.modules[index], self._operators[index]
@@ -180,6 +191,7 @@ class Layers:
             return
         shapes = first_shape(row["input_shapes"]), first_shape(row["output_shapes"])
         layer = Layer(index, Kind.OTHER, row["type"], self._order(index, operators), *shapes)
+        layer = replace(layer, source=self._source(operators))
         has_macs = any(operator["macs"] for operator in operators)
         # A softmax may be a module of its own.
         helpers = [
@@ -207,6 +219,8 @@ class Layers:
         is_linear = row["description"] == f"{takes}→{gives}" and not has_state and not _ran(operators, "tanh", "lstm")
         if takes and gives and (is_linear or (is_product and not self.outline.children[layer.module])):
             return replace(layer, kind=Kind.LINEAR, text=f"fc, {gives}", features=(takes, gives))
+        if self.outline.children[layer.module] and row["params"] <= 1:  # no weights of its own, or only a scale
+            return replace(layer, text="matrix product")
         return replace(layer, text=f"{row['type']} {row['description']}".rstrip())
 
     def _resamplings(self, layer: Layer, row: Mapping[str, Any]) -> Iterator[Layer]:
@@ -217,6 +231,7 @@ class Layers:
         for call, operator in enumerate(pools if self._knows_order else pools[:1]):
             shapes = first_shape(row["input_shapes"], call), first_shape(row["output_shapes"], call)
             found = replace(layer, order=self._order(layer.module, [operator]), input=shapes[0], output=shapes[1])
+            found = replace(found, source=None) if call else found
             if elements(found.output[2:]) > elements(found.input[2:]):
                 yield replace(found, kind=Kind.POOL, text="upsample")
             else:

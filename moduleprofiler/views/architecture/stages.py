@@ -52,6 +52,9 @@ def _grouped(units: Sequence[Unit]) -> list[list[Unit]]:
             leading = waiting[-1:] if starts and waiting[-1].size == unit.size else []
         else:
             leading = waiting if len(waiting) <= _MOST_LEADING else _by_size(waiting)[-1]
+            # An embedding starts another tower, and what precedes it ends the last.
+            kinds = [other.layer and other.layer.kind for other in leading]
+            leading = leading[kinds.index(Kind.EMBEDDING) :] if Kind.EMBEDDING in kinds else leading
         earlier = waiting[: len(waiting) - len(leading)]
         is_stem = not groups and (len(earlier) <= _MOST_LEADING or all(len(layer.size) < 2 for layer in earlier))
         groups += [earlier] if earlier and is_stem else _by_size(earlier)
@@ -101,7 +104,7 @@ def _owner_names(groups: Sequence[Sequence[Unit]], outline: Outline) -> list[str
     """Such as Encoder and Decoder: where the paths of the stages' blocks part, if each has a word of its own."""
     paths = [outline.modules[group[-1].module]["module"].split(".") for group in groups]
     words = next((list(parts) for parts in zip(*paths, strict=False) if len(set(parts)) > 1), [])
-    is_named = len(set(words)) == len(groups) and not any(re.search(r"\d", word) for word in words)
+    is_named = len(set(words)) == len(groups) > 1 and not any(re.search(r"\d", word) for word in words)
     return [word.replace("_", " ").capitalize() for word in words] if is_named else None
 
 
@@ -117,8 +120,11 @@ def _names(groups: Sequence[Sequence[Unit]], outline: Outline) -> list[str]:
     numbered = [f"Stage {number}" for number in range(1, len(rest) + 1)]
     if len(rest) == 1:
         numbered = ["Blocks" if has_blocks[rest[0]] else "Layers"]
-    elif all(has_blocks[position] for position in rest):
-        numbered = _owner_names([groups[position] for position in rest], outline) or numbered
+    elif owners := _owner_names([groups[position] for position in rest if has_blocks[position]], outline):
+        named: list[str] = []
+        for position in rest:
+            named.append(owners.pop(0) if has_blocks[position] else f"{named[-1]} head" if named else "Layers")
+        numbered = named if len(set(named)) == len(named) else numbered
     for position, name in zip(rest, numbered, strict=True):
         names[position] = name
     return names
@@ -129,6 +135,8 @@ def _output_text(group: Sequence[Unit], name: str, has_tokens: bool) -> str:
     unit = next((unit for unit in reversed(group) if unit.size and name != _HEAD), group[-1])
     if not unit.size:
         return format_shape(unit.output[-1:]) if unit.output else ""
+    if name == _HEAD and elements(unit.size) == 1 and unit.layer is not None and unit.layer.is_channels_first:
+        return format_shape(unit.output[1:2])
     is_sequence = len(unit.size) == 1 and has_tokens and not (unit.layer and unit.layer.is_channels_first)
     return format_shape(unit.size) + f" token{'s' * (unit.size != (1,))}" * is_sequence
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from ...records.shapes import Shape
-from .blocks import block_lines
+from .blocks import block_lines, with_branches
 from .layers import Kind, Layer, Layers, elements, first_shape
 
 _CONTAINERS = ("Sequential", "ModuleList", "ModuleDict")
@@ -89,16 +89,24 @@ class _Structure:
         has_ends = any(layer.kind is Kind.EMBEDDING for layer in self.found.own[index])
         return not has_ends and has_both(index) and not any(map(has_both, self.outline.children[index]))
 
+    def _forks(self, index: int) -> bool:
+        layers = self.found.under(index)
+        return list(with_branches(layers)) != layers
+
     def is_block(self, index: int) -> bool:
         row = self.outline.modules[index]
         if any(layer.kind is Kind.ATTENTION for layer in self.found.own[index]):
             return True
-        if not self._is_compound(index) or not row["calls"] or self._holds_blocks(index):
+        if not self._is_compound(index) or self._holds_blocks(index):
             return False
+        if not row["calls"]:  # a list that only pairs a block's halves, such as attention and an MLP
+            return index in self._listed and any(self.outline.modules[c]["calls"] for c in self.outline.children[index])
         is_repeated = row["type"] not in _CONTAINERS and (self._uses[row["type"]] > 1 or row["calls"] > self.runs)
         has_only_embeddings = all(layer.kind is Kind.EMBEDDING for layer in self.found.under(index))
         if index and (index in self._listed or is_repeated) and not has_only_embeddings:
             return True
+        if index and row["type"] not in _CONTAINERS and not self._attentions[index] and self._forks(index):
+            return not any(self.outline.modules[m]["calls"] and self._forks(m) for m in self.outline.children[index])
         return bool(self._attentions[index]) and self._is_lone_transformer_block(index)
 
     @property
@@ -116,12 +124,14 @@ def _merging(layer: Layer, found: Layers) -> Layer:
     is_merge = (
         side > 1 and side**2 * whole[-1] == layer.features[0] and elements(layer.input[:-1]) < elements(whole[:-1])
     )
-    return replace(layer, text=f"merge {side}×{side}, {layer.features[1]}") if is_merge else layer
+    return replace(layer, text=f"merge {side}×{side}, {layer.features[1]}", merges=side) if is_merge else layer
 
 
 def _block(index: int, structure: _Structure) -> Unit:
     found, row = structure.found, structure.outline.modules[index]
-    takes, gives, layers = first_shape(row["input_shapes"]), first_shape(row["output_shapes"]), found.under(index)
+    layers = found.under(index)
+    takes = first_shape(row["input_shapes"]) if row["calls"] else layers[0].input
+    gives = first_shape(row["output_shapes"]) if row["calls"] else layers[-1].output
     # A block that runs again and again on one shape shares its weights between layers.
     repeats = max(row["calls"] // structure.runs, 1) if takes == gives and len(row["input_shapes"]) == 1 else 1
     lines = block_lines(index, found, takes, gives)
@@ -132,6 +142,8 @@ def _on_maps(units: Sequence[Unit]) -> Iterator[Unit]:
     """A sequence with a token for each place of the map before it is still that map."""
     size: Shape = ()
     for unit in units:
+        if unit.layer is not None and unit.layer.merges > 1:
+            size = tuple(-(-(side or 1) // unit.layer.merges) for side in size)
         if not (len(unit.size) == 1 < len(size) and elements(unit.size) == elements(size) > 1):
             size = unit.size
         yield replace(unit, size=size)

@@ -1,0 +1,149 @@
+"""Expected stages are those of each model's paper, or of the arguments that it is built with here."""
+
+import csv
+import functools
+import io
+import random
+
+import pytest
+import torch
+import transformers
+from torch import nn, randn
+from torchvision import models
+
+from moduleprofiler import OptionError, compare
+
+from ...support.families import FAMILIES
+from ...support.models import Net, count, llama, llama_config, mlp, ones, random_tree
+from ...support.tex import compile_in_paper
+
+
+@functools.cache
+def vision(name):
+    with torch.device("meta"):
+        model = models.get_model(name)
+    return count(model, torch.zeros(1, 3, 224, 224))
+
+
+def stages(report):
+    return report.view(table="architecture").to_dataframe()[["stage", "output", "layers"]].values.tolist()
+
+
+def layers(report):
+    return [row[2] for row in stages(report)]
+
+
+def test_resnet50_is_table_1_of_its_paper():
+    assert stages(vision("resnet50")) == [
+        ["Stem", "112×112", "7×7, 64, stride 2"],
+        ["Stage 1", "56×56", "3×3 max pool, stride 2; [1×1, 64; 3×3, 64; 1×1, 256] ×3"],
+        ["Stage 2", "28×28", "[1×1, 128; 3×3, 128; 1×1, 512] ×4"],
+        ["Stage 3", "14×14", "[1×1, 256; 3×3, 256; 1×1, 1024] ×6"],
+        ["Stage 4", "7×7", "[1×1, 512; 3×3, 512; 1×1, 2048] ×3"],
+        ["Head", "1000", "global avg pool; fc, 1000"],
+    ]
+    frame = vision("resnet50").view(table="architecture").to_dataframe()
+    assert frame.params.tolist()[::5] == [7 * 7 * 3 * 64 + 2 * 64, 2048 * 1000 + 1000]
+    assert frame.macs[0] == 112 * 112 * 7 * 7 * 3 * 64
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "expected"),
+    [
+        ("convnext_tiny", 3, "2×2, 384, stride 2; [d7×7, 384; 1×1, 1536; 1×1, 384] ×9"),
+        ("swin_t", 3, "merge 2×2, 384; [window 7×7; width 384, 12 heads; MLP 1536] ×6"),
+        ("swin_v2_t", 1, "[window 8×8; width 96, 3 heads; MLP 384] ×2"),
+        ("vit_b_32", 1, "[width 768, 12 heads; MLP 3072] ×12"),
+        ("resnext50_32x4d", 2, "[1×1, 256; 3×3, 256, G=32; 1×1, 512] ×4"),
+        ("vgg11", 2, "2×2 max pool, stride 2; [3×3, 256] ×2"),
+        ("squeezenet1_1", 1, "3×3 max pool, stride 2; [1×1, 16; 1×1, 64; + 3×3, 64] ×2"),
+        # The first block expands other channels, so it is not counted among the rest.
+        ("efficientnet_b0", 2, "[1×1, 96; d3×3, 96; SE; 1×1, 24]; [1×1, 144; d3×3, 144; SE; 1×1, 24]"),
+    ],
+)
+def test_other_classifiers(name, row, expected):
+    assert layers(vision(name))[row] == expected
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_grouped_queries_and_a_gated_mlp(attention):
+    model = llama({**llama_config(64, 160, 3, 8, 2, 50), "attn_implementation": attention})
+    assert stages(count(model, ones(1, 8))) == [
+        ["Embedding", "8 tokens", "embedding 50×64"],
+        ["Blocks", "8 tokens", "[width 64, 8 heads (2 KV); gated MLP 160] ×3"],
+        ["Head", "8 tokens", "fc, 50"],
+    ]
+
+
+def test_an_encoder_and_a_decoder_with_the_sequence_first():
+    assert stages(count(nn.Transformer(16, 2, 2, 3, 24), randn(7, 2, 16), randn(5, 2, 16))) == [
+        ["Encoder", "7 tokens", "[width 16, 2 heads; MLP 24] ×2"],
+        ["Decoder", "5 tokens", "[width 16, 2 heads; cross-attention, 2 heads; MLP 24] ×3"],
+    ]
+
+
+def test_experts_and_shared_layers():
+    model, inputs = FAMILIES["qwen3_moe"]()
+    assert layers(count(model, **inputs))[1] == "[width 32, 4 heads (2 KV); 4 experts, MLP 16] ×2"
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 24, "num_hidden_layers": 5}
+    albert = transformers.AlbertModel(transformers.AlbertConfig(vocab_size=20, embedding_size=8, **sizes))
+    assert layers(count(albert, ones(1, 4)))[1] == "[width 16, 2 heads; MLP 24] ×5"
+
+
+def test_layers_stand_in_the_order_in_which_they_ran():
+    def forward(net, x):
+        return net.out(net.pool(net.late(net.pool(net.early(x)))).flatten(1))
+
+    parts = {"out": nn.Linear(32, 10), "pool": nn.MaxPool2d(2), "late": nn.Conv2d(4, 8, 1), "early": nn.Conv2d(1, 4, 1)}
+    assert [row[1:] for row in stages(count(Net(forward, **parts), randn(1, 1, 8, 8)))] == [
+        ["8×8", "1×1, 4"],
+        ["4×4", "2×2 max pool, stride 2; 1×1, 8"],
+        ["2×2", "2×2 max pool, stride 2"],
+        ["10", "fc, 10"],
+    ]
+
+
+def test_branches_that_keep_the_shape_are_not_taken_for_a_chain():
+    def block(forward):
+        return Net(forward, a=nn.Conv2d(4, 4, 3, padding=1), b=nn.Conv2d(4, 4, 1), act=nn.ReLU())
+
+    parallel = nn.Sequential(*(block(lambda net, x: net.act(net.a(x) + net.b(x))) for _ in range(3)))
+    chained = nn.Sequential(*(block(lambda net, x: net.b(net.act(net.a(net.act(x))))) for _ in range(3)))
+    assert layers(count(nn.Sequential(nn.Tanh(), parallel), randn(1, 4, 6, 6))) == ["[3×3, 4; + 1×1, 4] ×3"]
+    assert layers(count(chained, randn(1, 4, 6, 6))) == ["[3×3, 4; 1×1, 4] ×3"]
+
+
+def test_models_without_blocks():
+    assert layers(count(mlp(3, 8, 8, 2), randn(3))) == ["[fc, 8] ×2; fc, 2"]
+    assert layers(count(nn.ReLU(), randn(3))) == ["ReLU"]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_stages_add_up_to_the_model(seed):
+    report = count(random_tree(random.Random(seed)), randn(3, 4))
+    frame = report.view(table="architecture", columns=["params", "macs", "flops"]).to_dataframe()
+    assert [frame.params.sum(), frame.macs.sum(), frame.flops.sum()] == [report.params, report.macs, report.flops]
+
+
+def test_variants_stand_side_by_side(tmp_path):
+    both = compare({"18-layer": vision("resnet18"), "50-layer": vision("resnet50")})
+    table = both.document(table="architecture", units={"macs": "G"}, digits=1).table
+    texts = [table.flat_texts(row) for row in table.rows]
+    assert [field.title for field in table.fields] == ["Stage", "Output", "18-layer", "50-layer"]
+    assert texts[3] == ["Stage 2", "28×28", "[3×3, 128; 3×3, 128] ×2", "[1×1, 128; 3×3, 128; 1×1, 512] ×4"]
+    assert texts[-2:] == [["Params (M)", "", "11.7", "25.6"], ["MACs (G)", "", "1.8", "4.1"]]
+    printed = "".join(compile_in_paper(both.to_latex(table="architecture"), tmp_path).split())
+    assert (printed.count("7×7,64,stride2"), printed.count("1×1,2048")) == (1, 1)
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "html", "csv", "json", "typst", "latex"])
+def test_every_text_format_has_the_layers(format):
+    text = vision("resnet50").export(format, table="architecture")
+    assert "1×1, 2048" in text.replace(r"$\times$", "×").replace(r"\u00d7", "×")
+    if format == "csv":
+        assert next(csv.reader(io.StringIO(text))) == ["stage", "output", "layers", "params", "macs"]
+
+
+def test_options_for_the_tree_are_refused():
+    with pytest.raises(OptionError, match="depth does not apply"):
+        vision("resnet18").view(table="architecture", depth=1)
