@@ -18,7 +18,7 @@ _FLOATS = frozenset({torch.float32, torch.float16, torch.bfloat16, torch.float64
 _KEEP_DTYPE = (
     "add sub rsub mul div neg pow sqrt rsqrt exp log sin cos abs relu leaky_relu elu silu gelu mish sigmoid tanh "
     "hardswish hardsigmoid hardtanh softplus threshold_backward sigmoid_backward tanh_backward gelu_backward "
-    "silu_backward hardswish_backward hardsigmoid_backward hardtanh_backward addcmul addcdiv lerp"
+    "silu_backward mish_backward hardswish_backward hardsigmoid_backward hardtanh_backward addcmul addcdiv lerp"
 )
 _OVER_LISTS = "add sub mul div lerp addcmul addcdiv sqrt neg maximum"
 

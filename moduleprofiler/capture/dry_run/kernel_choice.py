@@ -58,10 +58,16 @@ class KernelChoice:
 
     def rms_norm(self, source: Tensor, shape: list[int], weight: Any = None, eps: float | None = None) -> Any:
         if not internals.has_kernel("aten::_fused_rms_norm", "cuda") or source.is_complex():
+            if hasattr(aten, "_fused_rms_norm_backward"):
+                self._doubt("this build of torch lacks CUDA's fused RMS norm, which holds less")
             return NotImplemented
         if list(source.shape[-len(shape) :]) != shape or (weight is not None and weight.dtype != source.dtype):
             return NotImplemented
         return internals.call_whole(aten._fused_rms_norm.default, source, shape, weight, eps)[0]
+
+    def whole(self, *args: Any, kernel: Any) -> Any:
+        """It has a kernel on every real device, and none on meta."""
+        return internals.call_whole(kernel, *args)
 
     def dropout(self, source: Tensor, p: float, train: bool) -> Any:
         return aten.native_dropout(source, p, train)[0] if train and 0 < p < 1 and source.numel() else NotImplemented
@@ -92,6 +98,7 @@ _with = functools.partial
 # By operator: its method, and the devices on which that applies.
 _CHOICES: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
     "scaled_dot_product_attention": (KernelChoice.attention, ("cpu", "cuda", "meta")),
+    "mish_backward": (_with(KernelChoice.whole, kernel=aten.mish_backward.default), ("cpu", "cuda")),
     "group_norm": (KernelChoice.group_norm, ("cpu",)),
     "batch_norm": (KernelChoice.batch_norm, ("cuda",)),
     "rms_norm": (KernelChoice.rms_norm, ("cuda",)),
