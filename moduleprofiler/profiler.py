@@ -20,10 +20,11 @@ from .report.comparing.comparison import Comparison
 from .report.comparing.sweep import Sweep
 from .report.generating.generation import Generation
 from .report.report import Report
-from .runs import recording, side_by_side, sweeping
+from .runs import recording, sweeping
 from .runs.generation.passes import profile_generation
 from .runs.passes import run_passes
 from .runs.settings import NAMES, Settings, autocast_dtype
+from .runs.side_by_side import side_by_side
 
 
 @delegated_to("_classic")
