@@ -44,7 +44,9 @@ if TYPE_CHECKING:
     from .report.estimating.estimate import Estimate
     from .report.estimating.utilization import Utilization
     from .report.exportable import Exportable
+    from .report.generating.estimate import GenerationEstimate
     from .report.generating.generation import Generation
+    from .report.generating.largest import largest
     from .report.loading import load
     from .report.other_tools.recount import Recount
     from .report.report import Report
@@ -74,6 +76,7 @@ _HOMES = {
     "Finding": "findings.finding",
     "Formula": "report.comparing.polynomial",
     "Generation": "report.generating.generation",
+    "GenerationEstimate": "report.generating.estimate",
     "Latency": "records.measures",
     "LatexExporter": "exporters.latex",
     "Memory": "records.measures",
@@ -98,6 +101,7 @@ _HOMES = {
     "gather": "runs.ranks",
     "get_default_io_size_map": "classic.io_sizes",
     "get_default_ops_map": "classic.ops",
+    "largest": "report.generating.largest",
     "load": "report.loading",
     "register_exporter": "exporters.registry",
 }
@@ -120,6 +124,7 @@ __all__ = [
     "Finding",
     "Formula",
     "Generation",
+    "GenerationEstimate",
     "InputError",
     "Latency",
     "LatexExporter",
@@ -153,6 +158,7 @@ __all__ = [
     "gather",
     "get_default_io_size_map",
     "get_default_ops_map",
+    "largest",
     "load",
     "register_exporter",
 ]
