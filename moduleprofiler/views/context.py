@@ -92,7 +92,11 @@ def brief_conditions(data: ProfileData) -> str:
     """The first input, and only those conditions that a reader would not assume."""
     tensors = [tensor for argument in data.inputs for tensor in argument["tensors"]]
     first = _tensor_text(tensors[0]) if tensors else input_text(data)
-    text = first + ", …" * (len(tensors) > 1) + f" ({data.root['calls']} calls)" * (data.root["calls"] > 1)
+    text = (
+        first
+        + f" and {len(tensors) - 1} more" * (len(tensors) > 1)
+        + f" ({data.root['calls']} calls)" * (data.root["calls"] > 1)
+    )
     if not tensors or tensors[0]["dtype"] != data.environment["dtype"]:
         text += f"; {data.environment['dtype']} weights"
     return f"{_step_text(data)}Input: {text}{_switches_text(data, is_brief=True)}{_setting_text(data)}."

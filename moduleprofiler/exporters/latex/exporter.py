@@ -147,7 +147,7 @@ def _environment(kind: type, tabular: Tabular, lines: list[str]) -> str:
 
 
 def _padding(layout: Layout) -> str:
-    return rf"\setlength{{\tabcolsep}}{{{layout.padding:g}pt}}"
+    return rf"\frenchspacing\setlength{{\tabcolsep}}{{{layout.padding:g}pt}}"
 
 
 def _sized(layout: Layout, body: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...document.table import Field, Role, Table
 from .fonts import Font
-from .layout import TIGHT, TIGHTEST, Layout, cell_width, widest_spread
+from .layout import TIGHT, TIGHTEST, Layout, cell_width, narrowest_stacks, widest_spread
 from .pages import PAGES, Page
 
 _NARROWEST_TEXT = 45.0
@@ -50,11 +50,20 @@ def _layouts(table: Table, limit: float, page: Page, heights: tuple[int, ...] = 
         yield Layout(table, headings, widths, limit, page)
 
 
+def _floor(layout: Layout, position: int, least_share: float, *, is_last_resort: bool) -> float:
+    table, page = layout.table, layout.page
+    field, headings = table.fields[position], map(page.font.width_of, layout.headings[position])
+    if field.is_centred and not is_last_resort:
+        words = (word for row in table.rows if field.key not in row.stacks for word in table.text(row, field).split())
+        return max(narrowest_stacks(table, field, page), *map(page.font.width_of, words), *headings)
+    return max(_NARROWEST_TEXT, least_share * layout.widths[position], *headings)
+
+
 def _with_wrapped_text(layout: Layout, least_share: float, *, wraps_shapes: bool) -> Layout | None:
     """Narrow the widest text columns, if each keeps this share of its width."""
-    widths, width_of = list(layout.widths), layout.page.font.width_of
+    widths = list(layout.widths)
     floors = {
-        position: max(_NARROWEST_TEXT, least_share * widths[position], *map(width_of, layout.headings[position]))
+        position: _floor(layout, position, least_share, is_last_resort=wraps_shapes and not least_share)
         for position, field in enumerate(layout.table.fields)
         if field.format is None and (wraps_shapes or not field.holds_shapes)
     }
@@ -115,8 +124,8 @@ def lay_out(table: Table, page: Page, wide: bool | None) -> list[Layout]:
     is_default, numbers = any(f.optional for f in table.fields), sum(f.format is not None for f in table.fields)
     stays = wide is False or not page.has_two_columns
     least_share = 0 if stays or (is_default and numbers <= _FEW_NUMBERS) else 0.9 if is_default else 0.6
-    if not stays and (side_by_side := max((len(row.stacks) for row in table.rows), default=0)):
-        least_share = 0.85 if side_by_side > 1 else 0.45
+    if not stays and any(row.stacks for row in table.rows):
+        least_share = 1
     if (stays or not wide) and (layout := _fit(table, page.column_width, page, least_share)):
         return [layout]
     if stays:

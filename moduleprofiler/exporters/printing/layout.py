@@ -1,11 +1,12 @@
 """A table with the width of each column, and the lines of each cell."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 
 from ...document.document import Document
 from ...document.table import Field, Role, Row, Stack, Table
-from .fonts import BOLD_WIDTH
+from .fonts import BOLD_WIDTH, Font
 from .pages import Page
 
 INDENT = 6.0
@@ -16,6 +17,8 @@ _DEEPEST_INDENT = 5
 _TALL_BRACKETS = 14.0
 _NARROWEST_NOTES = 228.0
 _NOTE_LINES = 2
+# `width 768, 12 heads` and `embedding 30522×768` may break, but `3×3, 64` may not.
+_BETWEEN_PHRASES = re.compile(r"(?<=,) (?=\d+ \D|\D)|(?<=\w{9}) (?=\d+×)| (?=\()")
 
 
 def indent_of(row: Row) -> float:
@@ -32,6 +35,19 @@ def stack_margin(stack: Stack, page: Page) -> float:
     """The width of its brackets and of its count."""
     brackets = (_TALL_BRACKETS if len(stack.lines) > 1 else 0.7 * page.font.size) * stack.is_bracketed
     return brackets + (page.font.width_of(f" {stack.suffix}") if stack.suffix else 0)
+
+
+def _stack_lines(line: str, most: float, font: Font) -> list[str]:
+    if font.width_of(line) <= most:
+        return [line]
+    return [piece for phrase in _BETWEEN_PHRASES.split(line) for piece in font.wrapped(phrase, most)]
+
+
+def narrowest_stacks(table: Table, field: Field, page: Page) -> float:
+    """The width of a column whose layers break only between their phrases."""
+    stacks = (stack for row in table.rows if not row.spans for stack in row.stacks.get(field.key, ()))
+    phrases = ((phrase, stack) for stack in stacks for line in stack.lines for phrase in _BETWEEN_PHRASES.split(line))
+    return max((page.font.width_of(phrase) + stack_margin(stack, page) for phrase, stack in phrases), default=0)
 
 
 def cell_width(table: Table, row: Row, field: Field, page: Page) -> float:
@@ -112,7 +128,9 @@ class Layout:
             text, stacks = self.table.bare_text(row, field), []
             for stack in row.stacks.get(field.key, ()):
                 most = room - stack_margin(stack, self.page) + 0.01
-                stacks.append(replace(stack, lines=tuple(p for line in stack.lines for p in font.wrapped(line, most))))
+                stacks.append(
+                    replace(stack, lines=tuple(p for line in stack.lines for p in _stack_lines(line, most, font)))
+                )
             lines = [text] if field.format or stacks else font.wrapped(text, room + 0.01, 0 if position else INDENT)
             if not position and font.width_of(lines[-1]) + citation_width(row, self.page) > room + 0.01:
                 lines += [""] if row.cite else []

@@ -79,8 +79,10 @@ def to_fit(outline: Outline, values: BlockValues, count_rows: Callable[[Entry], 
         in_run = (
             len(entry.block.members) > 1 and not entry.block.is_run and len(outline.parts(entry.block, fold=True)) > 1
         )
+        # A stage whose first block differs opens into that block and the others, which says little.
+        is_uneven = outline.as_stage(entry.block) is not None and len(outline.parts(entry.block, fold=True)) > 1
         holds_the_weights = not is_repeated(entry) and share(entry, "params") > _DOMINANT_IN_RUN
-        return holds_the_weights or share(entry, measure) > (_DOMINANT_IN_RUN if in_run else _DOMINANT)
+        return holds_the_weights or share(entry, measure) > (_DOMINANT_IN_RUN if in_run or is_uneven else _DOMINANT)
 
     # The root opens whatever its size, and so does a wrapper's only child.
     wrapper = root

@@ -39,7 +39,7 @@ PREAMBLES = {
     "iclr": imitation("5.5in", "0in", 9, "onecolumn"),
     "acl": imitation("16cm", "0.6cm", 9, "twocolumn"),
     "ieee": r"\documentclass[conference]{IEEEtran}",
-    "acm": r"\documentclass[sigconf]{acmart}\AtBeginDocument{\twocolumn}",
+    "acm": r"\documentclass[sigconf]{acmart}\title{T}\AtBeginDocument{\twocolumn}",
     "lncs": r"\documentclass{llncs}",
     "11pt": r"\documentclass[11pt]{article}",
     "12pt": r"\documentclass[12pt]{article}",
@@ -114,7 +114,9 @@ def test_a_bare_table_keeps_only_warnings(format):
 
 def test_a_comparison_in_latex(comparison, tmp_path):
     latex = comparison.to_latex()
-    assert all(part in latex for part in (r"\textbf{76.1}$\pm$0.2", r"\underline{75.3}", r"\cite{he_2016}", "{Old}"))
+    assert all(
+        part in latex for part in (r"\textbf{76.1}\rlap{$\pm$0.2}", r"\underline{75.3}", r"\cite{he_2016}", "{Old}")
+    )
     assert r"\citep{he_2016}" in comparison.to_latex(page="icml")
     text = compile_in_paper(latex + comparison.to_latex(siunitx=True), tmp_path, ("booktabs", "siunitx"))
     assert "".join(text.split()).count("71.8±10.5") == 2
