@@ -26,7 +26,9 @@ class Finding:
     @property
     def stake(self) -> str:
         """The share in words, such as `12% of the peak memory`."""
-        return f"{self.share:.0%} of {self.share_of}"
+        percent = f"{self.share:.0%}" if self.share >= 0.01 else "under 1%"
+        # An operator's time is never measured alone.
+        return f"{'about ' * (self.share_of == 'the time' and self.share >= 0.01)}{percent} of {self.share_of}"
 
     @property
     def text(self) -> str:

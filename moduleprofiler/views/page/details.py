@@ -16,6 +16,7 @@ _MOST_SHAPES = 4
 
 
 def _work(title: str, source: Listing, names: list[str]) -> Work:
+    names = [name for name in names if name in source.columns and source.columns[name].additive]
     columns = (source.columns[name] for name in names)
     return Work(
         title, [Axis(c.heading, c.quantity or Quantity.PLAIN, c.name) for c in columns], names.index(source.main)
@@ -54,7 +55,7 @@ def details_of(data: ProfileData, outline: Outline) -> tuple[list[Module], list[
                 _work(
                     "Kernel",
                     kernels,
-                    [name for name in kernels.measures if name.endswith(("calls", "_ms")) and "total" not in name],
+                    [name for name in kernels.measures if "memory" not in name],
                 ),
             )
         )

@@ -1,0 +1,92 @@
+"""Attention that is written out as a product, a softmax and a product, and so stores its matrix of scores."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...records.operators import WEIGHT, OperatorRecord
+from ...records.phases import FORWARD
+from ..facts import PRODUCTS, Facts, elements, modules_by, result_elements
+from ..finding import Finding
+from ..pace import moved_bytes
+from ..wording import size, where
+
+_LEAST_SHARE_OF_TRAFFIC = 0.05
+_MOST_STEPS = 8
+# What scaled_dot_product_attention can do to the scores: a scale, a bias, a mask and dropout.
+_FUSABLE = ("mul", "div", "add", "sub", "masked_fill", "where", "_to_copy", "clone", "copy", "native_dropout")
+_FUSABLE_NAMES = frozenset(f"aten::{name}{suffix}" for name in (*_FUSABLE, "_softmax") for suffix in ("", "_"))
+
+
+class _Attention(NamedTuple):
+    scoring: OperatorRecord
+    # From the scores to the weights, with the softmax among them.
+    steps: list[OperatorRecord]
+
+
+def _path_to_product(
+    start: OperatorRecord, neighbours: Callable[[OperatorRecord], list[OperatorRecord]]
+) -> list[OperatorRecord]:
+    """The shortest way to a product of two activations, through operators on scores. Empty if there is none."""
+    paths, seen = [[start]], {start["order"]}
+    for path in paths:
+        for record in neighbours(path[-1]):
+            if record["operator"] in PRODUCTS and WEIGHT not in (record["sources"] or ())[-2:]:
+                return [*path[1:], record]
+            is_on_scores = not record["macs"] and result_elements(record) == result_elements(start)
+            if is_on_scores and record["order"] not in seen and len(path) < _MOST_STEPS:
+                seen.add(record["order"])
+                paths.append([*path, record])
+    return []
+
+
+def _attention_around(facts: Facts, softmax: OperatorRecord) -> _Attention | None:
+    before = _path_to_product(softmax, facts.sources)
+    if not before or result_elements(before[-1]) != result_elements(softmax):
+        return None
+    after = _path_to_product(softmax, lambda record: [reader for reader, _ in facts.readers(record)])
+    # With as many keys as features, both products have one shape and so share a record.
+    if not after and before[-1]["calls"] < 2 * softmax["calls"]:
+        return None
+    return _Attention(before[-1], [*before[:-1], softmax, *after[:-1]])
+
+
+def _change(facts: Facts, modules: tuple[str, ...], steps: list[OperatorRecord]) -> str:
+    if any(record["operator"] not in _FUSABLE_NAMES for record in steps):
+        return "Use flex_attention, which can change the scores without storing them."
+    if facts.modules[modules[0]]["type"] == "MultiheadAttention":
+        return "Pass need_weights=False, so that the layer uses a fused kernel."
+    in_transformers = ' (in transformers, attn_implementation="sdpa")'
+    is_loaded = "transformers" in facts.data.environment["versions"]
+    return f"Use F.scaled_dot_product_attention{in_transformers * is_loaded}, with any bias as its attn_mask."
+
+
+def find(facts: Facts) -> Finding | None:
+    # scaled_dot_product_attention's own fallback runs _safe_softmax, so a model that already calls it is left alone.
+    found = [each for softmax in facts.named("aten::_softmax") if (each := _attention_around(facts, softmax))]
+    steps = list({record["order"]: record for attention in found for record in attention.steps}.values())
+    sizes = [attention.scoring["written_bytes"] // attention.scoring["calls"] for attention in found]
+    # One product writes the scores, and the other reads the weights.
+    ends = sum(2 * each * attention.steps[0]["calls"] for each, attention in zip(sizes, found, strict=True))
+    traffic = ends + sum(map(moved_bytes, steps))
+    if not found or traffic < _LEAST_SHARE_OF_TRAFFIC * facts.moved_bytes:
+        return None
+    modules = modules_by((attention.scoring for attention in found), lambda record: record["written_bytes"])
+    scores = {(record["module"], result_elements(record)) for record in steps}
+    backward = [
+        record
+        for record in facts.operators
+        if record["phase"] != FORWARD and not record["macs"] and record["input_shapes"]
+        if (record["module"], elements(record["input_shapes"][0])) in scores
+    ]
+    held = sum(facts.modules[module]["held_at_peak_bytes"] or 0 for module in {module for module, _ in scores})
+    # The module may hold other tensors too, so no more is claimed than the scores that its operators made.
+    made = sum(record["written_bytes"] for record in steps if not record["operator"].endswith("_")) + sum(sizes)
+    return Finding(
+        "unfused-attention",
+        modules,
+        f"Attention in {where(modules)} stores its scores, up to {size(max(sizes))} at a time. "
+        f"Writing and reading them moves {size(traffic)}.",
+        _change(facts, modules, steps),
+        {"score_bytes": max(sizes), "moved_bytes": traffic},
+        *max(facts.time_stake(steps + backward), facts.memory_stake(min(held, made))),
+    )
