@@ -12,10 +12,16 @@ from ..analyzers.timing.repeats import Schedule
 from ..records.measures import Latency, Turns
 
 LEAST_ROUNDS, MOST_ROUNDS = 5, 300
+# With fewer, one disturbed round ruins the interval, so they may take several times the budget.
+_ROBUST_ROUNDS, _MOST_BUDGETS = 20, 4
 # A turn is short, so that a round ends before the machine's speed changes.
 _TURN_MS, _MOST_IN_TURN = 3.0, 15
 # A run shorter than this is slowed by what the previous model left in the processor's caches.
 _COLD_MS = 50.0
+
+
+def _share_done(rounds: int, budgets_spent: float) -> float:
+    return min(budgets_spent, rounds / LEAST_ROUNDS, max(rounds / _ROBUST_ROUNDS, budgets_spent / _MOST_BUDGETS))
 
 
 def take_turns(
@@ -43,7 +49,7 @@ def take_turns(
             turns[name].append([runs[name]() for _ in range(length)])
             timed_ms += sum(turns[name][-1])
         spent = max(timed_ms, 1000 * (time.monotonic() - started)) / budget_ms
-        done = rounds / schedule.iterations if schedule.iterations else min(spent, rounds / LEAST_ROUNDS)
+        done = rounds / schedule.iterations if schedule.iterations else _share_done(rounds, spent)
         show(max(done, rounds / (schedule.iterations or MOST_ROUNDS)))
         if agree(done) >= 1:
             break

@@ -1,19 +1,22 @@
 """Every measure of a whole model, declared once for headline figures, comparisons, sweeps and budgets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..document.document import Figure
 from ..document.numbers import Quantity, format_amount
 from ..records.columns import Column, Kind
 from ..records.data import ProfileData
-from ..records.notes import PARTIAL, Topic
+from ..records.notes import PARTIAL, VARIES, Topic
 from .context import FLOPS_CONVENTION, MACS_CONVENTION, batch_of
 
 Direction = Literal["higher", "lower"]
 
 THROUGHPUT_NOTE = "Throughput: inputs per second, taking the first axis as the batch."
+_NOTHING_RAN = "nothing-called"
+_WEIGHTS_MISSING = ("lazy-modules", "outside-modules")
+_AUTOCAST_MISSING = ("autocast-ignored", "autocast-switched-off")
 # With fewer runs, the 99th percentile is only the slowest one.
 _RUNS_FOR_P99 = 100
 
@@ -42,6 +45,8 @@ class Measure:
     better: Direction = "lower"
     # An operator without a formula leaves it too low.
     needs_formulas: bool = False
+    # The codes of the notes that say that it is not the true figure.
+    doubted_by: tuple[str, ...] = (_NOTHING_RAN,)
     # What a table that shows it must say.
     notes: tuple[str, ...] = ()
 
@@ -53,22 +58,28 @@ class Measure:
         return data.has_note(PARTIAL) or (self.needs_formulas and bool(data.uncounted))
 
     def is_unsure(self, data: ProfileData) -> bool:
-        """Whether it is a lower bound, or a warning says that it is not what it seems."""
-        warned = {note.topic for note in data.notes if note.severity == "warning"}
-        # That the work varies, say, casts no doubt on the parameters.
-        return self.is_lower_bound(data) or (self.topic in warned and (self.needs_formulas or self.topic != "counts"))
+        """Whether it is a lower bound, or a note says that it is not the model's true figure."""
+        return self.is_lower_bound(data) or any(map(data.has_note, self.doubted_by))
 
 
 def _work(
     name: str, heading: str, read: Callable[[ProfileData], int | None], headline: Headline | None, *notes: str
 ) -> Measure:
-    return Measure(name, heading, Quantity.COUNT, read, headline, needs_formulas=True, notes=(MACS_CONVENTION, *notes))
+    topic: Topic = "flops" if FLOPS_CONVENTION in notes else "counts"
+    measure = Measure(name, heading, Quantity.COUNT, read, headline, topic, needs_formulas=True)
+    return replace(measure, doubted_by=(_NOTHING_RAN, *VARIES), notes=(MACS_CONVENTION, *notes))
+
+
+def _parameters(name: str, heading: str, headline: Headline) -> Measure:
+    total = f"total_{name}"
+    return Measure(name, heading, Quantity.PARAMETERS, lambda d: d.root[total], headline, doubted_by=_WEIGHTS_MISSING)
 
 
 def _memory(
     name: str, heading: str, read: Callable[[ProfileData], int | None], headline: Headline, *notes: str
 ) -> Measure:
-    return Measure(name, heading, Quantity.BYTES, read, headline, "memory", notes=notes)
+    doubts = (_NOTHING_RAN, *_WEIGHTS_MISSING, *_AUTOCAST_MISSING)
+    return Measure(name, heading, Quantity.BYTES, read, headline, "memory", doubted_by=doubts, notes=notes)
 
 
 def _latency_iqr(data: ProfileData) -> float | None:
@@ -94,14 +105,10 @@ def throughput(data: ProfileData, amount: float | None) -> float | None:
 
 
 _ALL = (
-    Measure(
-        "params", "Params", Quantity.PARAMETERS, lambda d: d.root["total_params"], Headline("Params", "Parameters")
-    ),
-    Measure(
+    _parameters("params", "Params", Headline("Params", "Parameters")),
+    _parameters(
         "trainable_params",
         "Trainable",
-        Quantity.PARAMETERS,
-        lambda d: d.root["total_trainable_params"],
         Headline("Trainable", "Trainable", when=lambda d: d.root["total_params"] != d.root["total_trainable_params"]),
     ),
     _work("macs", "MACs", lambda d: d.root["total_macs"], Headline("Macs", "MACs")),
@@ -135,7 +142,10 @@ _ALL = (
         topic="time",
         better="higher",
     ),
-    _memory("param_bytes", "Weights", lambda d: d.memory.weight_bytes, Headline("Weights", "Weights")),
+    replace(
+        _memory("param_bytes", "Weights", lambda d: d.memory.weight_bytes, Headline("Weights", "Weights")),
+        doubted_by=_WEIGHTS_MISSING,
+    ),
     _memory(
         "buffer_bytes",
         "Buffers",

@@ -43,11 +43,12 @@ def test_drift_cancels():
     assert compare(race.reports, baseline="fast").to_dataframe().speedup[0] == pytest.approx(0.5, rel=0.01)
 
 
-def test_the_budget_decides_the_rounds():
+@pytest.mark.parametrize(("ms", "least", "most"), [(9000, 5, 5), (1000, 10, 12), (300, 20, 20), (60, 35, 50)])
+def test_the_budget_decides_the_rounds(ms, least, most):
     machine = Machine()
-    models = {"a": machine.model(1000), "b": machine.model(1000)}
+    models = {"a": machine.model(ms), "b": machine.model(ms)}
     race = machine.profiler(time_budget=3).compare(models, randn(2, 4))
-    assert len(race.reports["a"].latency.turns.rounds_ms) == 5
+    assert least <= len(race.reports["a"].latency.turns.rounds_ms) <= most
 
 
 def test_models_that_share_state_and_inputs_are_left_as_they_were():

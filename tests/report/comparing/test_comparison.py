@@ -167,6 +167,12 @@ def test_a_lower_bound_never_wins_but_can_lose(small, large):
     assert "macs" not in marks(compare({"bound": bound, "large": large}, better={"macs": "higher"}))["large"]
 
 
+def test_a_model_that_never_ran_wins_only_by_its_parameters(large):
+    with pytest.warns(ComparisonWarning):
+        comparison = compare({"idle": counting.profile_call(mlp(8, 4, 2), lambda: None), "large": large})
+    assert marks(comparison) == {"idle": {"params"}, "large": set()}
+
+
 def test_a_difference_within_the_noise_is_no_win(small):
     comparison = compare({"a": with_latency(small, 9, 10, 11), "b": with_latency(small, 9.5, 10.5, 11.5)}, baseline="a")
     assert marks(comparison) == {"a": set(), "b": set()}
