@@ -23,9 +23,14 @@ def basis_text(device: Device, execution: str) -> str:
     return f"Estimated, not measured: {execution} execution on {device.name}, {ORIGINS[device.origin]}."
 
 
+def chart_title(name: str, device: Device, execution: str) -> str:
+    return f"{name}, estimated: {device.name} ({device.origin}), {execution}"
+
+
 def interval_text(low_ms: float, high_ms: float) -> str:
     low, high = (format_amount(Quantity.MILLISECONDS, ms) for ms in (low_ms, high_ms))
-    return f"{low} to {high}"
+    number, _, unit = low.partition(" ")
+    return f"{number}–{high}" if high.endswith(f" {unit}") else f"{low} to {high}"
 
 
 def range_text(time: RunTime) -> str:

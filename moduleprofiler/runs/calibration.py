@@ -28,7 +28,7 @@ _ARCHITECTURES = {(7, 0): "volta", (7, 5): "turing", (8, 0): "ampere-hbm", (8, 6
 _BY_MAJOR_VERSION = {9: "hopper", 10: "blackwell-hbm", 12: "blackwell"}
 # Nothing reaches its peak, so a peak that is not on a datasheet lies this far above the best that was measured.
 _HEADROOM = 1.08
-_MOST_ROUNDS = 9
+_MOST_ROUNDS = 7
 _FIT_STEPS = 12
 # Of the time allowed. The rest is for describing the probes and for the fit.
 _TIMING_SHARE = 0.7

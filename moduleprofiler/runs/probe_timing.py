@@ -92,6 +92,11 @@ class Bench:
 
     def milliseconds(self, probe: Probe, dtype: torch.dtype) -> float:
         layer, source = self.prepared(probe, dtype)
+        if self.device.type == "cpu":
+            # In a model, a like layer has just run: its code is in the cache, and its memory is free to use again.
+            layer(source)
+            del source
+            layer, source = self.prepared(probe, dtype)
         return self.time(functools.partial(layer, source))
 
     def time(self, run: Callable[[], object]) -> float:

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from ...document.charts import Axis, BarChart, Chart
-from ...document.numbers import Quantity
+from ...document.numbers import Quantity, column_format
 from ...document.table import Table
 from ...errors import OptionError, unknown_choice
 from ...estimates import wording
@@ -46,6 +47,18 @@ def _without_time(data: ProfileData, device: Device, execution: str) -> Record:
     need = memory_for(data, device)
     known = {"device": device.name, "origin": device.origin, "execution": execution, "fits": need.fits}
     return dict.fromkeys(_COLUMNS) | known | {"memory_bytes": need.memory_bytes, "capacity_bytes": need.capacity_bytes}
+
+
+def _with_like_units(table: Table) -> Table:
+    """The ends of a range, and memory beside capacity, are compared across a row."""
+    fields = []
+    for field in table.fields:
+        if field.format is not None:
+            alike = [f.key for f in table.fields if f.format and f.format.quantity is field.format.quantity]
+            values = (row.values.get(key) for row in table.rows for key in alike if key != "optimizer_ms")
+            field = replace(field, format=column_format(field.format.quantity, values, resolve_smallest=True))
+        fields.append(replace(field, to_text=lambda fits: "yes" if fits else "no") if field.key == "fits" else field)
+    return replace(table, fields=fields)
 
 
 class Estimates(ResultTable):
@@ -97,25 +110,27 @@ class Estimates(ResultTable):
         times = ["latency_ms", "low_ms", "high_ms", *phases]
         columns = self._shown_columns(["origin", *times, "bound", "memory_bytes", "capacity_bytes", "fits"])
         origins = dict.fromkeys(record["origin"] for record in self._all_records)
-        basis = "; ".join(f"{origin}: {wording.ORIGINS[origin]}" for origin in origins)
+        basis = ", or ".join(wording.ORIGINS[origin] for origin in origins)
         context_bytes = max((o.memory.context_bytes for o in self._outcomes if isinstance(o, Outcome)), default=0)
         warnings = self._warnings()
         if "origin" not in (column.name for column in columns):
-            basis = "; ".join(f"{record['device']}: {record['origin']}" for record in self._all_records)
+            basis = ", ".join(f"{record['device']} ({record['origin']})" for record in self._all_records)
         notes = [
             warnings[0],
             context.conditions_text(self._source),
             "Low to high is meant to hold 80% of runs.",
-            f"Basis, {basis}.",
+            f"Basis: {basis}.",
             f"Memory: {wording.allowance_text(context_bytes)}.",
             *warnings[1:],
         ]
         brief = [context.brief_conditions(self._source), "Low to high: 80% of runs."]
         optional = () if self._options.columns else ("capacity_bytes", "bound")
         records, options = self._sorted_records(), self._options
-        return records_table(
+        table = records_table(
             "Devices", records, columns, options, top=options.top, notes=notes, brief_notes=brief, optional=optional
         )
+
+        return _with_like_units(table)
 
     def _caption(self) -> str:
         return f"Estimated time and memory of {self._options.title or self.title} by device, {self.execution}."

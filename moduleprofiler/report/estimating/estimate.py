@@ -149,16 +149,14 @@ class Estimate(View):
         from ...exporters.figures import draw
 
         chosen = self._options.updated(options)
-        title = chosen.title or self._data.name
+        title = chosen.caption or wording.chart_title(chosen.title or self._data.name, self.device, self.execution)
         if kind != "roofline":
-            caption = chosen.caption or f"{title}: {wording.basis_text(self.device, self.execution)}"
-            is_estimated = kind != "memory" and (by is None or by.startswith(("estimated", "total_estimated")))
-            by = by or ("estimated_ms" if is_estimated else None)
-            return super().plot(kind, by, ax=ax, **{**options, **({"caption": caption} if is_estimated else {})})
+            if kind != "memory" and by in (None, "time", "estimated_ms"):
+                by, options = "estimated_ms", {**options, "caption": title}
+            return super().plot(kind, by, ax=ax, **options)
         if by is not None:
             raise OptionError("by does not apply to a roofline.")
-        heading = chosen.caption or f"{title}: {wording.basis_text(self.device, self.execution)}"
-        return draw(replace(roofline_of(self._source, self._outcome), title=heading), ax)
+        return draw(replace(roofline_of(self._source, self._outcome), title=title), ax)
 
     def _caption(self) -> str:
         latency = format_amount(Quantity.MILLISECONDS, self.latency_ms)

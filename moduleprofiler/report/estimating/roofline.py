@@ -9,7 +9,9 @@ from ...estimates.timing.hardware import listed_precision, peak_flops
 from ...estimates.work.operation import operation_of
 from ...estimates.work.planning import target_of
 from ...estimates.work.products import arithmetic_of
+from ...records.columns import ROOT
 from ...records.data import ProfileData
+from ...records.operators import OperatorRecord
 
 _MOST_POINTS = 60
 # A dtype with less of the MACs than this gets no roof.
@@ -27,14 +29,22 @@ def _roofs(data: ProfileData, outcome: Outcome) -> dict[str, float]:
     return {name: peak_flops(device, name) for name in dict.fromkeys([*used, "float32"])}
 
 
+def _label(record: OperatorRecord, leaves: set[str]) -> str:
+    operator, module = record["operator"].rpartition("::")[2].strip("_"), ".".join(record["module"].split(".")[-3:])
+    if record["module"] == ROOT:
+        return operator
+    name = module if record["module"] in leaves and record["macs"] else f"{module}: {operator}"
+    return name if record["phase"] == "forward" else f"{name} ({record['phase']})"
+
+
 def roofline_of(data: ProfileData, outcome: Outcome) -> RooflineChart:
     """A point for each operator at each size. It is named after the first module that runs it."""
+    leaves = {row["module"] for row in data.modules if row["is_leaf"]}
     labels: dict[object, str] = {}
     sums: dict[object, list[float]] = {}
     for record, times in zip(data.operators, outcome.time.by_operator, strict=True):
         key = (record["operator"], record["input_shapes"], record["phase"])
-        place = ".".join(record["module"].split(".")[-2:]) if record["module"] != data.root["module"] else data.name
-        labels.setdefault(key, f"{record['operator'].rpartition('::')[2].strip('_')} in {place}")
+        labels.setdefault(key, _label(record, leaves))
         amounts = (record["flops"] or 0, record["read_bytes"] + record["written_bytes"], *times)
         sums[key] = [a + b for a, b in zip(sums.get(key, [0.0] * len(amounts)), amounts, strict=True)]
     roofs, bandwidth = _roofs(data, outcome), outcome.device.bandwidth_gbs * 1e9

@@ -1,0 +1,140 @@
+"""Fits the constants of `estimate` to public measurements, and prints its errors on runs left out of the fit.
+
+    python benchmarks/fit_estimates.py FOLDER --cache FOLDER [--write]
+
+docs/estimates.md says which files the folder holds, and where they are published.
+"""
+
+import argparse
+import json
+import math
+import random
+from collections import Counter
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+from fitting import measurements
+from fitting.priors import ASSUMED_RANGES, BY_ARCHITECTURE, BY_DEVICE, CPU, PRIORS
+
+from moduleprofiler.estimates.timing.fitting import SHARED, Problem, Unknown
+
+FOLDS = 5
+STEPS = 9
+# Runs of one model on several GPUs, and kernels of nearly one size, are far from independent. Whole models that are
+# the only evidence for their GPU count for more.
+WEIGHTS = {"timm": 0.5, "fp32": 3.0, "generation": 3.0, "kernel": 0.15, "generation,": 0.0}
+# A class counts as measured on a device if it took this share of some run there.
+MEASURED_SHARE = 0.05
+
+
+def problem_of(runs):
+    devices = {run.sample.device.name: run.sample.device.architecture for run in runs}
+    unknowns = [Unknown(SHARED, name, spread) for name, (_, spread) in PRIORS.items()]
+    for owners, spreads in ((sorted(set(devices.values())), BY_ARCHITECTURE), (sorted(devices), BY_DEVICE)):
+        unknowns += [Unknown(owner, name, spread) for owner in owners for name, spread in spreads.items()]
+    return Problem([run.sample for run in runs], {name: value for name, (value, _) in PRIORS.items()}, unknowns)
+
+
+def weights_of(runs):
+    return np.array([WEIGHTS[run.work.split()[0]] for run in runs])
+
+
+def folds_of(runs):
+    """Each source's families are dealt out in turn, so that no fold holds all of a small source."""
+    sources = {run.family: run.work.split()[0].rstrip(",") for run in runs}
+    families, dealt, fold = sorted(sources), Counter(), {}
+    random.Random(0).shuffle(families)
+    for family in families:
+        fold[family] = dealt[sources[family]] % FOLDS
+        dealt[sources[family]] += 1
+    return np.array([fold[run.family] for run in runs])
+
+
+def left_out(problem, weights, groups, chosen):
+    """Measured over predicted, for each chosen group by a fit that starts from the priors and never sees it."""
+    ratios = np.full(len(weights), np.nan)
+    for group in chosen:
+        is_out = groups == group
+        ratios[is_out] = (problem.measured_ms / problem.predict(problem.solve(weights * ~is_out, STEPS))[0])[is_out]
+    return ratios
+
+
+def summary(title, ratios, factor=None):
+    errors = 100 * np.abs(1 / ratios - 1)
+    shown = " | ".join(f"{error:.1f}%" for error in (errors.mean(), *np.quantile(errors, (0.5, 0.9))))
+    line = f"| {title} | {len(errors)} | {shown} |"
+    print(line if factor is None else f"{line} ×{factor:.2f} |", flush=True)
+
+
+def range_of(ratios):
+    return round(math.exp(np.quantile(np.abs(np.log(ratios)), 0.8)), 3)
+
+
+def cross_validate(runs, problem):
+    """Prints the table, and returns the ranges."""
+    weights, works = weights_of(runs), np.array([run.work for run in runs])
+    devices = np.array([run.sample.device.name for run in runs])
+    by_family = left_out(problem, weights, folds_of(runs), range(FOLDS))
+    print("| Work | Runs | Mean error | Median | 90th percentile | 80% within |\n|---|---|---|---|---|---|")
+    for work in sorted(set(works)):
+        summary(work, by_family[works == work], range_of(by_family[works == work]))
+    by_device = left_out(problem, weights, devices, sorted(set(devices)))
+    for work in ("timm eager", "fp32 eager", "kernel linear"):
+        summary(f"{work}, GPU left out", by_device[works == work], range_of(by_device[works == work]))
+        for device in sorted(set(devices[works == work])):
+            summary(f"- {device}", by_device[(works == work) & (devices == device)])
+    is_eager = np.isin(works, ("timm eager", "fp32 eager"))
+    return {
+        "eager": range_of(by_family[is_eager]),
+        "compiled": range_of(by_family[np.isin(works, ("timm compiled", "fp32 compiled", "generation served"))]),
+        "training": range_of(by_family[np.isin(works, ("timm training", "fp32 training"))]),
+        "datasheet": range_of(by_device[is_eager]),
+    }
+
+
+def _changed(values, base):
+    return {
+        name: float(f"{value:.4g}")
+        for name, value in values.items()
+        if abs(value / base.get(name, math.inf) - 1) > 0.005
+    }
+
+
+def write_constants(problem, solution, ranges):
+    shared = problem.constants(solution)
+    architectures, devices, measured = {"cpu": CPU}, {}, {}
+    for part in sorted(problem.devices, key=lambda part: part.device.name):
+        name, architecture = part.device.name, part.device.architecture
+        of_architecture, own = (
+            problem.constants(solution, architecture),
+            problem.constants(solution, architecture, name),
+        )
+        architectures[architecture], devices[name] = _changed(of_architecture, shared), _changed(own, of_architecture)
+        measured[name] = [kind for kind, shares in part.shares_by_kind(own).items() if shares.max() > MEASURED_SHARE]
+    content = {"shared": _changed(shared, {}), "architectures": architectures, "devices": devices, "measured": measured}
+    text = json.dumps({**content, "ranges": {**ranges, **ASSUMED_RANGES}}, indent=1)
+    Path(str(resources.files("moduleprofiler.estimates.timing") / "constants.json")).write_text(text + "\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="the public measurements")
+    parser.add_argument("--cache", type=Path, required=True, help="where the models' dry runs are kept")
+    parser.add_argument("--per-family", type=int, default=6, help="how many timm models of a family to use")
+    parser.add_argument("--write", action="store_true", help="replace the package's constants")
+    options = parser.parse_args()
+    runs = [
+        *measurements.kernel_runs(options.folder),
+        *measurements.transformer_runs(options.folder, options.cache),
+        *measurements.generation_runs(options.folder, options.cache),
+        *measurements.timm_runs(measurements.timm_cases(options.folder, options.per_family), options.cache),
+    ]
+    problem = problem_of(runs)
+    ranges = cross_validate(runs, problem)
+    if options.write:
+        write_constants(problem, problem.solve(weights_of(runs), STEPS), ranges)
+
+
+if __name__ == "__main__":
+    main()

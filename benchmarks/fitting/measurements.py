@@ -1,0 +1,151 @@
+"""The public measurements as samples for the fit."""
+
+import csv
+import random
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from moduleprofiler.estimates.devices.catalogue import from_datasheet
+from moduleprofiler.estimates.timing.fitting import Sample
+from moduleprofiler.estimates.timing.kernel_times import TOKEN
+from moduleprofiler.estimates.work.kernel import Kernel, Launch, Plan, Target
+from moduleprofiler.estimates.work.operation import Operation, Tensor
+from moduleprofiler.estimates.work.planning import kernels_of, plan_of, target_of
+
+from . import captures
+
+_TIMM_DEVICES = {"3090": "rtx-3090", "4090": "rtx-4090", "pro6000maxq": "rtx-pro-6000-max-q"}
+_KERNEL_FOLDS = 5
+# On shorter sequences, vLLM's paging takes more time than the attention, and torch has none.
+_FEWEST_TOKENS = 512
+
+
+class Run(NamedTuple):
+    sample: Sample
+    # Such as "timm eager".
+    work: str
+    # Runs of one family are left out of the fit together.
+    family: str
+    label: str
+
+
+def _rows(path: Path):
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def _plan(data, is_compiled):
+    return plan_of(data, target_of(data, is_cpu=False, is_compiled=is_compiled))
+
+
+def timm_cases(folder: Path, per_family: int):
+    """By the arguments of a capture: its family, and the runs that it serves. A family is one source file of timm."""
+    import timm
+
+    family_of = {name: family for family in timm.list_modules() for name in timm.list_models(module=family)}
+    cases, files_with = defaultdict(list), defaultdict(set)
+    for path in sorted((folder / "timm").glob("*.csv")):
+        device = next(name for word, name in _TIMM_DEVICES.items() if word in path.name)
+        is_training = "train" in path.name
+        work = "timm training" if is_training else "timm compiled" if "dynamo" in path.name else "timm eager"
+        for row in _rows(path):
+            row = {key.removeprefix("infer_").removeprefix("train_"): value for key, value in row.items()}
+            if row["model"] in family_of:
+                name, size, batch = row["model"], int(row["img_size"]), int(row["batch_size"])
+                cases[name, size, batch, "nhwc" in path.name, is_training].append(
+                    (work, device, float(row["step_time"]))
+                )
+                files_with[name, size].add(path.name)
+    members, ranks = defaultdict(list), {}
+    for name, size in sorted(files_with):
+        members[family_of[name]].append((name, size))
+    for family, models in members.items():
+        random.Random(family).shuffle(models)
+        # A large family has more kinds of model in it, so it gives a few more.
+        most = per_family * (1 + (len(models) > 40) + (len(models) > 100))
+        ranks.update({model: rank / most for rank, model in enumerate(models[:most])})
+    chosen = sorted((key for key in cases if key[:2] in ranks), key=lambda key: (ranks[key[:2]], key[:2], key[::-1]))
+    return {key: (family_of[key[0]], cases[key]) for key in chosen}
+
+
+def timm_runs(cases, cache: Path):
+    for arguments, (family, measured) in cases.items():
+        if (data := captures.captured(cache, captures.timm_model, *arguments)) is None:
+            continue
+        plans = {work: _plan(data, work == "timm compiled") for work in {work for work, _, _ in measured}}
+        label = "{} {} ×{}".format(*arguments) + " channels last" * arguments[3]
+        for work, device, ms in measured:
+            yield Run(Sample(from_datasheet(device), [(plans[work], 1)], ms), work, family, label)
+
+
+def transformer_runs(folder: Path, cache: Path):
+    for row in _rows(folder / "transformers_fp32.csv"):
+        is_training, is_compiled = row["mode"] == "train", row["compiled"] == "True"
+        arguments = (row["model"], int(row["tokens"]), int(row["batch"]), is_training)
+        plan = _plan(captures.captured(cache, captures.transformer, *arguments), is_compiled)
+        ms = float(row["forward_ms"]) + float(row["backward_ms"] or 0)
+        work = "fp32 training" if is_training else "fp32 compiled" if is_compiled else "fp32 eager"
+        yield Run(
+            Sample(from_datasheet(row["device"]), [(plan, 1)], ms), work, row["model"], "{} {} ×{}".format(*arguments)
+        )
+
+
+def generation_runs(folder: Path, cache: Path):
+    between_steps = Plan([Launch(Kernel(TOKEN), 0, 1, 0)], 0)
+    for row in _rows(folder / "generation.csv"):
+        name, prompt, new = row["model"], int(row["prompt_tokens"]), int(row["new_tokens"])
+        is_served = row["engine"] == "vllm"
+        # A step's time is linear in the cache's length, so the middle step is the mean.
+        steps = [
+            captures.captured(cache, captures.qwen_step, name, *sizes)
+            for sizes in ((0, prompt), (prompt + new // 2, 1))
+        ]
+        parts = [(_plan(steps[0], is_served), 1), (_plan(steps[1], is_served), new - 1), (between_steps, new)]
+        # transformers 4.46 wrote and read keys and values for each query head, and today's does not.
+        layers, width, *_ = captures.QWEN[name]
+        copied_bytes = 2 * 2 * 2 * layers * width * (prompt + new // 2)
+        work = (
+            "generation served"
+            if is_served
+            else "generation eager"
+            if copied_bytes < 6e9
+            else "generation, old copying"
+        )
+        ms = 1000 * new / float(row["tokens_per_second"])
+        yield Run(Sample(from_datasheet(row["device"]), parts, ms), work, name, f"{name} after {prompt}")
+
+
+def _operation(name, inputs, output, macs, **options):
+    tensors = tuple(Tensor(shape, "bfloat16", is_cold=True) for shape in inputs)
+    result = Tensor(output, "bfloat16")
+    kind = "matmul" if name == "aten::mm" else "attention"
+    read = sum(tensor.bytes for tensor in tensors)
+    return Operation(name, kind, "bfloat16", tensors, (result,), options, macs, 2 * macs, read, result.bytes)
+
+
+def _kernel_operation(table, sizes):
+    if table == "linear":
+        m, n, k = sizes["m"], sizes["n"], sizes["k"]
+        return _operation("aten::mm", [(m, k), (k, n)], (m, n), m * n * k)
+    batch, tokens, width = sizes["batch"], sizes["tokens"], sizes["head_dim"]
+    queries = tokens if table == "prefill_attention" else 1
+    query, key = (batch, sizes["heads"], queries, width), (batch, sizes["kv_heads"], tokens, width)
+    macs = 2 * batch * sizes["heads"] * queries * tokens * width
+    return _operation(
+        "aten::_scaled_dot_product_flash_attention", [query, key, key], query, macs, is_causal=queries > 1
+    )
+
+
+def kernel_runs(folder: Path):
+    devices = {}
+    for table, every in (("linear", 5), ("prefill_attention", 2), ("decode_attention", 2)):
+        for number, row in enumerate(_rows(folder / "kernels" / f"{table}.csv")[::every]):
+            if int(row.get("tokens", _FEWEST_TOKENS)) < _FEWEST_TOKENS:
+                continue
+            name, ms = row.pop("device"), float(row.pop("ms"))
+            device = devices.get(name) or devices.setdefault(name, from_datasheet(name))
+            operation = _kernel_operation(table, {key: int(value) for key, value in row.items()})
+            launches = [Launch(kernel, 0, times, 0) for kernel, times in kernels_of(operation, Target())]
+            plan = Plan(launches, operation.read_bytes + operation.written_bytes)
+            yield Run(Sample(device, [(plan, 1)], ms), f"kernel {table}", str(number % _KERNEL_FOLDS), str(row))
