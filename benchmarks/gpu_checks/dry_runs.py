@@ -92,7 +92,8 @@ def operators(report):
 
 def compared(name, device, model, x, autocast=None, optimizer=None):
     on_gpu = device.type == "cuda"
-    autocast = autocast if on_gpu else autocast and BRAIN
+    # Not every CPU has kernels for an LSTM in bfloat16.
+    autocast = autocast if on_gpu or not autocast else None if "LSTM" in name else BRAIN
     real = ModuleProfiler(timing=False, autocast=autocast)
     dry = ModuleProfiler(dry_run=True, target="cuda" if on_gpu else None, autocast=autocast)
     with sdpa_kernel(AMPERE) if on_gpu else contextlib.nullcontext():

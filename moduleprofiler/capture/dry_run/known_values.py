@@ -27,7 +27,8 @@ class KnownValues:
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
         self._real = weakref.WeakKeyDictionary[UntypedStorage, UntypedStorage]()
-        self._twins = weakref.WeakKeyDictionary[UntypedStorage, UntypedStorage]()
+        # Weak on both sides, since a twin keeps its value alive.
+        self._twins = weakref.WeakKeyDictionary[UntypedStorage, weakref.ref[UntypedStorage]]()
         self._borrowed = weakref.WeakSet[UntypedStorage]()
         # Real memory that the model meant to overwrite with values that do not exist.
         self._stale = weakref.WeakSet[UntypedStorage]()
@@ -41,15 +42,15 @@ class KnownValues:
         if not can_have_twin(tensor):
             return tensor
         real = tensor.untyped_storage()
-        storage = self._twins.get(real)
-        if storage is not None:
+        if (earlier := self._twins.get(real)) is not None and (storage := earlier()) is not None:
             return _view_like(storage, tensor)
         if tensor.is_contiguous() and tensor.nbytes == real.nbytes():  # The usual case has a quicker way.
             twin = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=META)
         else:
             twin = _view_like(UntypedStorage(real.nbytes(), device=META), tensor)
-        storage = self._twins[real] = twin.untyped_storage()
-        if known and real.nbytes() <= self._most_bytes:
+        storage = twin.untyped_storage()
+        self._twins[real] = weakref.ref(storage)
+        if known and real.nbytes() <= self._most_bytes and not (self._stale and real in self._stale):
             self._real[storage] = real
             self._borrowed.add(storage)
         return twin

@@ -1,0 +1,114 @@
+import functools
+
+import pytest
+import torch
+from torch import nn
+
+import moduleprofiler as mp
+from tests.support.models import Net, dense
+from tests.support.small_models import CASES
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_counts_equal_the_arithmetic(name):
+    case = CASES[name]()
+    if case.args or case.kwargs:
+        assert mp.count(case.model, *case.args, **case.kwargs).macs == case.macs
+
+
+def test_shapes_alone_serve_where_they_suffice():
+    seen = []
+    report = mp.count(
+        Net(lambda net, x, scale: seen.append(str(net.layer(x * scale).device)), layer=nn.Linear(4, 5)),
+        torch.ones(3, 4),
+        scale=2,
+    )
+    assert (report.params, report.macs, report.flops) == (4 * 5 + 5, 3 * 4 * 5, 3 * 4 + 2 * 3 * 4 * 5 + 3 * 5)
+    assert seen == ["meta"]
+
+
+def test_without_inputs_parameters_are_counted():
+    report = mp.count(nn.Linear(4, 5))
+    assert report.params == 4 * 5 + 5
+    assert "only parameters" in report.notes[0]
+
+
+def routed():
+    def run(net, x):
+        return [expert(x[net.router(x).argmax(1) == number]) for number, expert in enumerate(net.experts)]
+
+    router = dense(4, 2)
+    router.weight.data = torch.tensor([[1.0] * 4, [0.0] * 4])
+    return Net(run, router=router, experts=nn.ModuleList([dense(4, 1), dense(4, 100)]))
+
+
+def test_real_weights_decide_the_routing():
+    report = mp.count(routed(), torch.ones(6, 4))
+    assert report.macs == 2 * 6 * 4 * 2 + 6 * 4 * 1
+    assert not report.data.has_note("dry-run-assumption")
+
+
+def test_a_model_on_meta_states_its_assumption():
+    report = mp.count(routed().to("meta"), torch.ones(6, 4))
+    assert report.macs == 2 * 6 * 4 * 2 + 3 * 4 * (1 + 100)
+    assert report.data.has_note("dry-run-assumption")
+
+
+def swallowing(net, x):
+    try:
+        return net.layer(x) if net.layer(x).abs().sum() >= 0 else x
+    except RuntimeError:
+        return x
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        swallowing,
+        lambda net, x: net.layer(net.layer(x)) if x.device.type == "cpu" else x,
+        lambda net, x: x if x.is_meta else net.layer(net.layer(x)),
+    ],
+)
+def test_a_model_that_could_tell_runs_for_real(body):
+    class Model(nn.Module):
+        forward = body
+
+    model = Model()
+    model.layer = dense(4, 4)
+    assert mp.count(model, torch.ones(3, 4)).macs == 2 * 3 * 4 * 4
+
+
+def test_a_hook_sees_real_values_once():
+    model, seen = dense(4, 5), []
+    model.register_forward_hook(lambda module, args, output: seen.append(output.is_meta))
+    mp.count(model, torch.ones(3, 4))
+    assert seen == [False]
+
+
+_LAST = None
+
+
+@pytest.mark.parametrize("needs_values", [False, True])
+def test_no_meta_tensor_is_left_behind(needs_values):
+    pairs = {}
+
+    @functools.lru_cache(maxsize=4)
+    def noise(device):
+        return torch.rand(4, device=device)
+
+    def run(net, x):
+        global _LAST
+        _LAST = net.layer(x + noise(x.device) + pairs.setdefault("scales", (net.layer.weight.sum(0), 1))[0])
+        return _LAST.tolist() if needs_values else _LAST
+
+    model, x = Net(run, layer=dense(4, 5)), torch.ones(3, 4)
+    assert mp.count(model, x).macs == 3 * 4 * 5
+    assert _LAST is None or not _LAST.is_meta
+    assert noise.cache_info().currsize == needs_values
+    model(x)
+    assert not _LAST.is_meta
+
+
+def test_the_models_own_error_is_raised():
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        mp.count(dense(4, 5), torch.ones(3, 7))
