@@ -51,6 +51,18 @@ def _imagining(add: Add) -> None:
     add("--cache", type=str.lower, choices=("int4", "int8", "fp8"), help="the same for the key-value cache")
 
 
+def _estimating(add: Add) -> None:
+    add("--on", action="extend", type=values.names, metavar="DEVICE[,DEVICE]",
+        help="estimate time and memory there, from a dry run: l4, h100-sxm, or a file of --calibrate")
+    add("--execution", type=str.lower, choices=("eager", "compiled"), help="for --on (default: eager)")
+    add("--generate", type=values.positive, metavar="N", help="size a generation of N tokens after the prompt")
+    add("--largest", type=str.lower, choices=("batch", "tokens"), help="find the most that fits --on or --fits")
+    add("--fits", action="append", type=values.size, metavar="SIZE", help="for --largest, such as 80GiB; repeatable")
+    add("--utilization", metavar="DEVICE", help="a timed run's share of this device's peak rates")
+    add("--list-devices", action="store_true", help="list the devices that --on knows by name")
+    add("--calibrate", metavar="FILE", help="measure this machine, and save it as a device for --on")
+
+
 def _training(add: Add) -> None:
     add("--train", action="store_true", help="profile a training step")
     add("--optimizer", type=str.lower, choices=("adamw", "adam", "sgd", "none"), help="(default: adamw)")
@@ -73,6 +85,7 @@ def _output(add: Add) -> None:
 
 def _view(add: Add) -> None:
     add("--table", type=str.lower, metavar="NAME", help="modules, architecture, operators, kernels or collectives")
+    add("--as-counted-by", type=str.lower, choices=("fvcore", "thop"), help="that tool's total, and where it differs")
     add("--depth", type=values.whole, metavar="N", help="show modules down to this depth")
     add("--columns", type=values.names, metavar="A,B", help="such as params,macs,macs_percent,time_ms")
     add("--names", action="append", metavar="PATTERN", help="keep modules that match, such as 'layer*.conv1'")
@@ -100,6 +113,11 @@ def _comparing(add: Add) -> None:
     add("--baseline", metavar="NAME", help="add ratios to this model")
     add("--extra", action="append", type=values.column_of_cells, metavar="HEADING=A,B",
         help="a column of your own, with a value for each source: 76.1, 76.1+-0.2 or n/a")
+    add("--quote", dest="quoted", action="append", type=values.quoted_row, metavar="NAME:COLUMN=VALUE,...",
+        help="a row of published figures, such as ViT-S:params=22M,macs=4.6G; repeatable")
+    add("--cite", action="append", type=values.assignment, metavar="NAME=KEY", help="a row's BibTeX key")
+    add("--underline", action="store_true", help="underline the second best of each column")
+    add("--ratios", type=values.lower_names, metavar="A/B,...", help="further columns, such as latency_ms/macs")
     add("--diff", action="store_true", help="show what changed from the first source to the second")
 
 
@@ -117,6 +135,7 @@ GROUPS = {
     "input": _inputs,
     "measuring": _measuring,
     "dry runs": _imagining,
+    "will it fit, and how fast": _estimating,
     "training": _training,
     "output": _output,
     "rows and columns": _view,

@@ -17,6 +17,25 @@ _NEEDS = {
     "trust_pt2": ({Kind.EXPORTED}, "an exported program, in a .pt2 file"),
     "arguments": ({Kind.TORCHVISION, Kind.TIMM, Kind.HUB, Kind.FACTORY}, "a model that is yet to be built"),
 }
+_BUDGETS = ("max_params", "max_macs", "max_peak_memory", "max_latency")
+# Options that make another kind of result, and those that have no meaning for it.
+_EXCLUSIONS = {
+    "generate": (
+        "train",
+        "inputs",
+        "call_arguments",
+        "image",
+        "kernels",
+        "trace",
+        "as_counted_by",
+        "utilization",
+        *_BUDGETS,
+    ),
+    "largest": ("kernels", "trace", "as_counted_by", "utilization", *_BUDGETS),
+    "on": ("kernels", "trace", "diff", "as_counted_by", "utilization"),
+    "utilization": ("kernels", "trace", "as_counted_by"),
+    "as_counted_by": ("kernels", "trace"),
+}
 
 
 def _check_output(output: Output, flags: Mapping[str, str]) -> None:
@@ -65,7 +84,7 @@ def _run_slips(options: Options) -> Iterator[str]:
         if name in flags and not request.train:
             yield f"{flags[name]} needs --train."
     for name in ("max_latency", "iterations", "warmup"):
-        if name in flags and not options.is_timed:
+        if name in flags and not options.is_timed and any(s.kind is not Kind.SAVED for s in options.sources):
             yield f"{flags[name]} needs a timed run."
     if request.shapes_only and options.needs_kernels:
         yield "A dry run runs no kernel, so it has no kernels to show and no trace."
@@ -73,12 +92,48 @@ def _run_slips(options: Options) -> Iterator[str]:
         yield f"A dry run imitates only the CPU or CUDA, so --device {request.device} does not apply."
 
 
+def _machine_slips(options: Options) -> Iterator[str]:
+    asked = options.flags_in(options.machine)
+    if not asked:
+        if not options.sources:
+            yield "A source is required, such as resnet18 or model.py:build. See moduleprofiler --help."
+        return
+    allowed = {asked[0], "--debug", *options.flags_in(options.output, options.view)}
+    allowed |= {"--device", "--threads"} if asked[0] == "--calibrate" else set()
+    for other in [*map(str, options.sources), *(flag for flag in options.flags.values() if flag not in allowed)]:
+        yield f"{asked[0]} profiles no model, so {other} does not apply."
+
+
+def _sizing_slips(options: Options) -> Iterator[str]:
+    flags, varied = options.flags, options.sizing.largest
+    if "execution" in flags and not options.devices:
+        yield "--execution needs --on DEVICE."
+    if "fits" in flags and not varied:
+        yield "--fits needs --largest. To check one run's memory, use --max-peak-memory."
+    if varied and not (options.devices or options.sizing.fits):
+        yield "--largest needs to know what must hold the model: add --on DEVICE or --fits SIZE."
+    if varied and options.sources[0].kind is Kind.SAVED:
+        yield "A saved report is not run again, so --largest does not apply."
+    for name in {"batch": ["batch"], "tokens": ["tokens", "prompt", "inputs"]}.get(varied or "", ()):
+        if name in flags:
+            yield f"--largest {varied} finds that size, so {flags[name]} does not apply."
+    for name, others in _EXCLUSIONS.items():
+        for other in others if name in flags else ():
+            if other in flags:
+                yield f"{flags[other]} does not apply with {flags[name]}."
+        if name in flags and name != "on" and options.row_count > 1:
+            yield f"{flags[name]} is for one source."
+    if "utilization" in flags and not options.is_timed:
+        yield "--utilization needs a timed run."
+
+
 def _comparing_slips(options: Options) -> Iterator[str]:
-    comparing, count = options.comparing, len(options.sources)
+    comparing, count = options.comparing, options.row_count
     if comparing.diff and count != 2:
         yield "--diff needs exactly two sources."
-    if (comparing.baseline or comparing.extra) and (count == 1 or comparing.diff):
-        yield "--baseline and --extra are for a comparison of several sources."
+    for flag in options.flags_in(comparing) if count == 1 or comparing.diff else ():
+        if flag != "--diff":
+            yield f"{flag} is for a comparison of several sources."
     if count > 1 and (options.output.kernels or options.output.trace):
         yield "--kernels and --trace are for one source."
     for heading, values in comparing.extra:
@@ -88,11 +143,12 @@ def _comparing_slips(options: Options) -> Iterator[str]:
 
 def check(options: Options) -> None:
     _check_output(options.output, options.flags)
-    for slips in (_source_slips, _run_slips, _comparing_slips):
+    for slips in (_machine_slips, _source_slips, _sizing_slips, _run_slips, _comparing_slips):
         if (slip := next(slips(options), None)) is not None:
             raise OptionError(slip)
-    view, (first, *others) = options.view, options.sources
-    # Only here are the columns known before there is a result.
-    if not others and first.kind is not Kind.SAVED and not options.output.kernels and view.table in (None, "modules"):
+    view = options.view
+    # Only for a plain report are the columns known before there is a result.
+    is_plain = options.row_count == 1 and options.flags.keys().isdisjoint((*_EXCLUSIONS, "kernels"))
+    if is_plain and options.sources[0].kind is not Kind.SAVED and view.table in (None, "modules"):
         for name in filter(None, [*(view.columns or ()), view.sort_by]):
             shown_column(name.lower())

@@ -1,6 +1,8 @@
 """The command: sources in, documents out. Data goes to standard output, and all else to standard error."""
 
+import contextlib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -18,7 +20,9 @@ def _say(kind: str, message: object) -> None:
 
 def _describe(error: BaseException) -> str:
     if isinstance(error, ProfilerError):
-        return str(error).replace("dry_run=True", "--dry-run")
+        return re.sub(r"""\b(target|weights|cache|execution)=["'](\w+)["']""", r"--\1 \2", str(error)).replace(
+            "dry_run=True", "--dry-run"
+        )
     if isinstance(error, OSError) and error.filename:
         return f"{error.strerror}: {error.filename}"
     notes = [note for note in getattr(error, "__notes__", ()) if note.startswith("Raised in")]
@@ -35,11 +39,13 @@ def _run(options: Options, debug: bool) -> int:
 
     check(options)
     with warnings.catch_warnings(record=True) as caught:
-        outcome = outcome_of(options)
-        write(outcome.whole, view_keywords(outcome.whole, options), options.output)
-    for warning in caught:
-        if debug or warning.category.__module__ == ProfilerError.__module__:
-            _say("warning: ", warning.message)
+        # What a model or a library prints is not data.
+        with contextlib.redirect_stdout(sys.stderr):
+            outcome = outcome_of(options)
+        write(outcome.whole, view_keywords(outcome.whole, options), options.output, outcome.preface)
+    shown = (warning for warning in caught if debug or warning.category.__module__ == ProfilerError.__module__)
+    for message in dict.fromkeys(str(warning.message) for warning in shown):
+        _say("warning: ", message)
     exceeded = list(overruns(outcome.reports, options))
     for line in exceeded:
         _say("", line)

@@ -3,10 +3,13 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..sources.naming import Source, source_named
 from ..sources.request import Request
+
+if TYPE_CHECKING:
+    from ..estimates.devices.device import Device
 
 Group = TypeVar("Group")
 
@@ -72,6 +75,34 @@ class Comparing:
     baseline: str | None = None
     extra: tuple[tuple[str, tuple[str, ...]], ...] = ()
     diff: bool = False
+    quoted: tuple[tuple[str, Mapping[str, str]], ...] = ()
+    cite: tuple[tuple[str, str], ...] = ()
+    underline: bool = False
+    ratios: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Estimating:
+    """What to work out from a report."""
+
+    on: tuple[str, ...] = ()
+    execution: str = "eager"
+    utilization: str | None = None
+    as_counted_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Sizing:
+    largest: str | None = None
+    fits: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What needs no source."""
+
+    list_devices: bool = False
+    calibrate: str | None = None
 
 
 @dataclass(frozen=True)
@@ -90,12 +121,21 @@ class Options:
     output: Output
     view: Viewing
     comparing: Comparing
+    estimating: Estimating
+    sizing: Sizing
+    machine: Machine
     budgets: Budgets
+    # Those that --on names.
+    devices: "tuple[Device, ...]"
     # The flag that set each field, for those that were given.
     flags: Mapping[str, str]
 
     def flags_in(self, *groups: object) -> list[str]:
         return [self.flags[name] for group in groups for name in vars(group) if name in self.flags]
+
+    @property
+    def row_count(self) -> int:
+        return len(self.sources) + len(self.comparing.quoted)
 
     @property
     def is_timed(self) -> bool:
@@ -106,6 +146,22 @@ class Options:
         return self.output.kernels or bool(self.output.trace) or "kernels" in (self.view.table, self.view.nest)
 
 
+def _devices(names: tuple[str, ...]) -> "tuple[Device, ...]":
+    if not names:
+        return ()
+    from ..estimates.devices.catalogue import find_device
+
+    return tuple(dict.fromkeys(map(find_device, names)))
+
+
+def _implied(request: Request, sizing: Sizing, devices: "tuple[Device, ...]") -> Request:
+    """A question about another machine needs only a dry run as on that one. --device asks for a real run here."""
+    if not sizing.largest and (not devices or (request.device and not request.shapes_only)):
+        return request
+    is_cpu = all(device.is_cpu for device in devices) if devices else request.device == "cpu"
+    return dataclasses.replace(request, dry_run=True, target=request.target or (None if is_cpu else "cuda"))
+
+
 def options_from(given: Mapping[str, Any], flags: Mapping[str, str]) -> Options:
     """`given` holds only what was typed, so the defaults above are the only ones."""
 
@@ -113,13 +169,18 @@ def options_from(given: Mapping[str, Any], flags: Mapping[str, str]) -> Options:
         names = [field.name for field in dataclasses.fields(kind) if field.name in given]  # type: ignore[arg-type]
         return kind(**{name: tuple(given[name]) if isinstance(given[name], list) else given[name] for name in names})
 
+    devices = _devices(group(Estimating).on)
     return Options(
         sources=tuple(map(source_named, given.get("sources", ()))),
-        request=group(Request),
+        request=_implied(group(Request), group(Sizing), devices),
         measuring=group(Measuring),
         output=group(Output),
         view=group(Viewing),
         comparing=group(Comparing),
+        estimating=group(Estimating),
+        sizing=group(Sizing),
+        machine=group(Machine),
         budgets=group(Budgets),
+        devices=devices,
         flags={name: flags[name] for name in given if name in flags},
     )

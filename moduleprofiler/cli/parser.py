@@ -25,6 +25,8 @@ examples:
   moduleprofiler hf:distilbert/distilgpt2 --tokens 256 --dry-run
   moduleprofiler resnet18 resnet50 --extra "Top-1 (%)=69.8,76.1" --format latex
   moduleprofiler model.py:build --input 1x80x300 --max-macs 4G
+  moduleprofiler hf:NAME --generate 256 --tokens 8192 --batch 16 --weights int4 --on l4,h100-sxm
+  moduleprofiler hf:NAME --train --lora 16 --tokens 2048 --largest batch --on rtx-4090
 
 exit status: 0 within budget, 1 over it, 2 for a wrong call
 """
@@ -46,7 +48,7 @@ def build_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
     )
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a model or a saved report; see below")
+    parser.add_argument("sources", nargs="*", metavar="SOURCE", help="a model or a saved report; see below")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
     for title, add_arguments in GROUPS.items():

@@ -1,20 +1,19 @@
 """Turns the sources into the one result that the command shows."""
 
-import contextlib
 import dataclasses
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import OptionError
-from ..report.comparing.comparison import Comparison, compare
-from ..report.comparing.difference import diff
+from ..report.comparing.comparison import Comparison
+from ..report.estimating.device_list import DeviceList, devices
 from ..report.exportable import Exportable
+from ..report.generating.generation import Generation
 from ..report.loading import load
 from ..report.report import Report
 from ..sources.naming import Kind, Source
-from . import values
+from .combining import combined
 from .options import Options
 
 
@@ -24,6 +23,8 @@ class Outcome:
     whole: Exportable
     # The reports that budgets apply to.
     reports: dict[str, Report]
+    # What the result was worked out from, if a reader at a terminal wants that first.
+    preface: Exportable | None = None
 
 
 def _row_names(sources: Sequence[Source]) -> list[str]:
@@ -35,43 +36,65 @@ def _row_names(sources: Sequence[Source]) -> list[str]:
     return names
 
 
-def _result_of(source: Source, options: Options) -> Exportable:
-    if source.kind is Kind.SAVED:
-        saved: Exportable = load(source.name)
-        return saved
-    from .running import profile_source
+def _results(options: Options) -> dict[str, Exportable]:
+    sources = dict(zip(_row_names(options.sources), options.sources, strict=True))
+    found: dict[str, Exportable] = {name: load(s.name) for name, s in sources.items() if s.kind is Kind.SAVED}
+    for name, result in found.items():
+        if options.row_count > 1 and not isinstance(result, Report):
+            raise OptionError(f"{sources[name]} holds a {type(result).__name__}, and only reports can be compared.")
+    if models := {name: source for name, source in sources.items() if name not in found}:
+        from .running import Job, in_turns
 
-    # What a model or a library prints is not data.
-    with contextlib.redirect_stdout(sys.stderr):
-        return profile_source(source, options)
+        if len(models) > 1 and options.is_timed:
+            found |= in_turns(models, options)
+        else:
+            found |= {name: Job(source, options).result(options.request) for name, source in models.items()}
+    return {name: found[name] for name in sources}
 
 
-def _combined(reports: dict[str, Report], options: Options) -> Exportable:
-    comparing = options.comparing
-    if comparing.diff:
-        return diff(*reports.values())
-    extra = {heading: dict(zip(reports, map(values.cell, cells), strict=True)) for heading, cells in comparing.extra}
-    names = {source.text: name for source, name in zip(options.sources, reports, strict=True)}
-    return compare(
-        reports, extra=extra, baseline=comparing.baseline and names.get(comparing.baseline, comparing.baseline)
-    )
+def _derived(result: Exportable, options: Options) -> Exportable:
+    """What the options ask to know about one result."""
+    estimating, on = options.estimating, options.devices
+    if on and isinstance(result, Report | Generation):
+        return result.estimate(on[0] if len(on) == 1 else list(on), execution=estimating.execution)
+    if estimating.utilization and isinstance(result, Report):
+        return result.utilization(estimating.utilization)
+    if estimating.as_counted_by and isinstance(result, Report):
+        return result.as_counted_by(estimating.as_counted_by)
+    for flag in options.flags_in(estimating):
+        raise OptionError(f"{flag} needs a report, and {options.sources[0]} holds a {type(result).__name__}.")
+    return result
+
+
+def _calibrated(file: str, options: Options) -> DeviceList:
+    import torch
+
+    from ..runs.calibration import calibrate
+
+    if options.measuring.threads:
+        torch.set_num_threads(options.measuring.threads)
+    return DeviceList([calibrate(options.request.device, path=file)])
 
 
 def outcome_of(options: Options) -> Outcome:
-    names = _row_names(options.sources)
-    if len(names) == 1:
-        result = _result_of(options.sources[0], options)
-        if isinstance(result, Report):
-            titled = Report(dataclasses.replace(result.data, name=options.view.title or result.name))
-            return Outcome(titled, {names[0]: titled})
-        return Outcome(result, dict(result.reports) if isinstance(result, Comparison) else {})
-    reports = {}
-    for name, source in zip(names, options.sources, strict=True):
-        result = _result_of(source, options)
-        if not isinstance(result, Report):
-            raise OptionError(f"{source} holds a {type(result).__name__}, and only reports can be compared.")
-        reports[name] = result
-    return Outcome(_combined(reports, options), reports)
+    if options.machine.list_devices:
+        return Outcome(devices(), {})
+    if options.machine.calibrate:
+        return Outcome(_calibrated(options.machine.calibrate, options), {})
+    if options.sizing.largest:
+        from .sizing import limits_of
+
+        return Outcome(limits_of(options, options.sizing.largest), {})
+    results = _results(options)
+    reports = {name: result for name, result in results.items() if isinstance(result, Report)}
+    if options.row_count > 1:
+        return Outcome(combined(reports, options), reports)
+    (result,) = results.values()
+    if isinstance(result, Report) and options.view.title:
+        result = Report(dataclasses.replace(result.data, name=options.view.title))
+    reports = dict(result.reports) if isinstance(result, Comparison) else reports
+    preface = result if isinstance(result, Generation) and options.devices else None
+    return Outcome(_derived(result, options), reports, preface)
 
 
 def _spelled(name: str, own: Iterable[str]) -> str:

@@ -2,54 +2,91 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 
 import torch
 
+from ..capture.arguments import forward_workload
+from ..capture.workload import Workload, call_workload
 from ..profiler import ModuleProfiler
+from ..records.data import ProfileData
+from ..report.generating.generation import Generation
 from ..report.report import Report
 from ..sources.naming import Kind, Source
-from ..sources.preparing import Prepared, prepare, subject_of
+from ..sources.preparing import Prepared, prepare, prompt_length, subject_of
 from ..sources.request import Request
-from ..sources.subject import Subject
 from ..sources.training import optimizer_named, training_step
 from .options import Options
 
 
-def _profiler(subject: Subject, options: Options) -> ModuleProfiler:
-    measuring, request = options.measuring, options.request
-    imitates_cuda = request.shapes_only and (request.device or "").startswith("cuda")
-    return ModuleProfiler(
-        timing=not measuring.no_timing,
-        iterations=measuring.iterations,
-        warmup=measuring.warmup,
-        dry_run=request.shapes_only,
-        kernels=options.needs_kernels,
-        strict=measuring.strict,
-        autocast=measuring.autocast,
-        target=request.target or ("cuda" if imitates_cuda else None),
-        weights=None if request.weights == "none" else request.weights or subject.weights,
-        cache=request.cache,
-    )
+class Job:
+    """One source's model, built once, and the profiler for it."""
+
+    def __init__(self, source: Source, options: Options) -> None:
+        measuring, request = options.measuring, options.request
+        if measuring.threads:
+            torch.set_num_threads(measuring.threads)
+        self.source, self.request, self.subject = source, request, subject_of(source, request)
+        imitates_cuda = request.shapes_only and (request.device or "").startswith("cuda")
+        self.profiler = ModuleProfiler(
+            timing=not measuring.no_timing,
+            iterations=measuring.iterations,
+            warmup=measuring.warmup,
+            dry_run=request.shapes_only,
+            kernels=options.needs_kernels,
+            strict=measuring.strict,
+            autocast=measuring.autocast,
+            target=request.target or ("cuda" if imitates_cuda else None),
+            weights=None if request.weights == "none" else request.weights or self.subject.weights,
+            cache=request.cache,
+        )
+
+    def _named(self, data: ProfileData) -> ProfileData:
+        return data if self.source.kind is Kind.FACTORY else dataclasses.replace(data, name=self.source.short_name)
+
+    def labelled(self, report: Report, prepared: Prepared) -> Report:
+        return Report(dataclasses.replace(self._named(report.data), notes=[*prepared.notes, *report.data.notes]))
+
+    def workload(self, prepared: Prepared) -> Workload:
+        model, args, kwargs = prepared.model, prepared.args, prepared.kwargs
+        if self.request.train:
+            step = training_step(prepared, self.request.accumulate)
+            optimizer = optimizer_named(self.request.optimizer, model)
+            return call_workload(model, step, train_mode=True, backward=True, optimizer=optimizer)
+        if prepared.call is model:
+            return forward_workload(model, args, kwargs, ())
+        return call_workload(model, functools.partial(prepared.call, *args, **kwargs))
+
+    def report(self, prepared: Prepared) -> Report:
+        workload = self.workload(prepared)
+        if workload.backward:
+            report = self.profiler.profile_training(workload.model, workload.function, workload.optimizer)
+        elif prepared.call is prepared.model:
+            report = self.profiler.profile(prepared.model, *prepared.args, **prepared.kwargs)
+        else:
+            report = self.profiler.profile_call(workload.model, workload.function)
+        return self.labelled(report, prepared)
+
+    def _generation(self, request: Request, new_tokens: int) -> Generation:
+        data = self.profiler.profile_generation(
+            self.subject.model,
+            prompt_tokens=prompt_length(self.subject, request),
+            new_tokens=new_tokens,
+            batch=request.batch or 1,
+        ).data
+        facts = dataclasses.replace(data.facts, notes=(*self.subject.notes, *data.facts.notes))
+        return Generation(dataclasses.replace(data, prefill=self._named(data.prefill), facts=facts))
+
+    def result(self, request: Request) -> Report | Generation:
+        if request.generate:
+            return self._generation(request, request.generate)
+        return self.report(prepare(self.subject, request))
 
 
-def _profiled(profiler: ModuleProfiler, prepared: Prepared, request: Request) -> Report:
-    model, args, kwargs = prepared.model, prepared.args, prepared.kwargs
-    if request.train:
-        step = training_step(prepared, request.accumulate)
-        return profiler.profile_training(model, step, optimizer_named(request.optimizer, model))
-    if prepared.call is model:
-        return profiler.profile(model, *args, **kwargs)
-    return profiler.profile_call(model, functools.partial(prepared.call, *args, **kwargs))
-
-
-def _labelled(report: Report, source: Source, prepared: Prepared) -> Report:
-    name = report.name if source.kind is Kind.FACTORY else source.short_name
-    return Report(dataclasses.replace(report.data, name=name, notes=[*prepared.notes, *report.data.notes]))
-
-
-def profile_source(source: Source, options: Options) -> Report:
-    if options.measuring.threads:
-        torch.set_num_threads(options.measuring.threads)
-    subject = subject_of(source, options.request)
-    prepared = prepare(subject, options.request)
-    return _labelled(_profiled(_profiler(subject, options), prepared, options.request), source, prepared)
+def in_turns(sources: Mapping[str, Source], options: Options) -> dict[str, Report]:
+    """Timed side by side, so that the machine's drift cancels."""
+    jobs = {name: Job(source, options) for name, source in sources.items()}
+    prepared = {name: prepare(job.subject, job.request) for name, job in jobs.items()}
+    profiler = next(iter(jobs.values())).profiler
+    reports = profiler.compare({name: job.workload(prepared[name]) for name, job in jobs.items()}).reports
+    return {name: job.labelled(reports[name], prepared[name]) for name, job in jobs.items()}

@@ -67,6 +67,13 @@ def by_column(text: str) -> dict[str, str]:
     return {name.lower(): value.strip() for name, value in map(assignment, names(text))}
 
 
+def quoted_row(text: str) -> tuple[str, dict[str, str]]:
+    name, _, figures = text.rpartition(":")
+    if not name.strip() or "=" not in figures:
+        raise ArgumentTypeError(f"{text!r} is not a name with its figures, such as ViT-S:params=22M,macs=4.6G")
+    return name.strip(), by_column(figures)
+
+
 def digits(text: str) -> int | dict[str, int]:
     return {name: whole(value) for name, value in by_column(text).items()} if "=" in text else whole(text)
 

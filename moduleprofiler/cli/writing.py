@@ -9,6 +9,7 @@ from ..exporters.registry import exporter_for, exporter_named
 from ..exporters.text import console_options
 from ..report.exportable import Exportable
 from ..report.report import Report
+from ..report.view import View
 from .options import Output
 
 
@@ -22,7 +23,7 @@ def _print(content: str | bytes) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def write(result: Exportable, view: dict[str, Any], output: Output) -> None:
+def write(result: Exportable, view: dict[str, Any], output: Output, preface: Exportable | None) -> None:
     if output.trace and not isinstance(result, Report):
         raise OptionError(f"--trace is for a report, and this is a {type(result).__name__}.")
     # A wrong view option is reported before any file is written.
@@ -30,7 +31,7 @@ def write(result: Exportable, view: dict[str, Any], output: Output) -> None:
 
     def chosen(format_name: str) -> dict[str, Any]:
         """A report's JSON is the saved report, which keeps everything whatever the view."""
-        if format_name == "json" and isinstance(result, Report):
+        if format_name == "json" and isinstance(result, View):
             return {}
         own = exporter_named(format_name).option_names()
         return view | {name: value for name, value in output.format_keywords().items() if name in own}
@@ -43,6 +44,7 @@ def write(result: Exportable, view: dict[str, Any], output: Output) -> None:
         name = exporter_named(output.format or "text").name
         if name == "text":
             console = console_options()
-            _print(result.to_text(**console, **view).encode(console["encoding"], "replace"))
+            before = "" if preface is None else f"{preface.to_text(**console)}\n"
+            _print((before + result.to_text(**console, **view)).encode(console["encoding"], "replace"))
         else:
             _print(result.export(name, **chosen(name)))

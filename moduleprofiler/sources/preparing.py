@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..capture import torch_private
 from ..capture.execution import Arguments
+from ..capture.objects import tensors_in
 from ..errors import OptionError
 from ..records.notes import Note
 from .checkpoints import load_checkpoint
@@ -19,7 +20,7 @@ from .fine_tuning import add_lora, enable_checkpointing
 from .hub.choosing import from_hub
 from .inputs import given_inputs, guessed_values
 from .naming import Kind, Source
-from .request import Request
+from .request import TOKENS, Request
 from .subject import Subject, dtype_named
 from .vision import from_timm, from_torchvision
 
@@ -67,8 +68,9 @@ def subject_of(source: Source, request: Request) -> Subject:
         raise OptionError(f"--dtype is for weights, and must be a floating-point type, not {request.dtype}.")
     torch.manual_seed(0)
     subject = _BUILDERS[source.kind](source.name, request)
+    takes = subject.takes | ({"tokens"} if request.generate else set())
     for name, complaint in _NOT_TAKEN.items():
-        if getattr(request, name) is not None and name not in subject.takes:
+        if getattr(request, name) is not None and name not in takes:
             raise OptionError(complaint.format(source))
     model, notes = subject.model, list(subject.notes)
     if request.checkpoint:
@@ -90,7 +92,31 @@ def _converted(arguments: Arguments, convert: Callable[[Tensor], Tensor]) -> Arg
     return args, kwargs
 
 
-def prepare(subject: Subject, request: Request) -> Prepared:
+def prompt_length(subject: Subject, request: Request) -> int:
+    if request.tokens or subject.tokenize is None:
+        return request.tokens or TOKENS
+    return subject.tokenize(request).shape[1]
+
+
+def _repeated(arguments: Arguments, times: int) -> Arguments:
+    """A larger batch for a dry run. Its floating-point inputs are only shapes, since they may not fit this machine."""
+    tensors = tensors_in(arguments)
+    if not any(tensor.shape[:1] == (1,) for tensor in tensors):
+        raise OptionError("To vary the batch, give inputs whose first axis is 1, such as --input 1x3x224x224.")
+    # Some processors lay all patches of a batch along one axis, and describe each image in a row of a grid.
+    patches = arguments[1].get("pixel_values") if "image_grid_thw" in arguments[1] else None
+
+    def repeat(tensor: Tensor) -> Tensor:
+        if tensor.shape[:1] != (1,) and tensor is not patches:
+            return tensor
+        source = tensor.to("meta") if tensor.is_floating_point() else tensor
+        return source.repeat(times, *[1] * (tensor.dim() - 1))
+
+    return _converted(arguments, repeat)
+
+
+def prepare(subject: Subject, request: Request, times: int | None = None) -> Prepared:
+    """`times` turns a batch of one into a batch of so many."""
     torch.manual_seed(0)
     weights = (p.dtype for p in subject.model.parameters() if p.is_floating_point())
     if request.inputs:
@@ -105,6 +131,7 @@ def prepare(subject: Subject, request: Request) -> Prepared:
     else:
         name = type(subject.model).__name__
         raise OptionError(f"This {name} has no default input. Give one, such as --input 1x3x224x224.")
+    arguments = arguments if times is None else _repeated(arguments, times)
     arguments = subject.for_training(arguments) if request.train else arguments
     if (device := _device(request)) is not None:
         arguments = _converted(arguments, lambda tensor: tensor.to(device))

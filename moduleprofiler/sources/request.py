@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+# Of a text, unless another length is asked for.
+TOKENS = 128
+
 Keywords = tuple[tuple[str, Any], ...]
 
 
@@ -45,6 +48,8 @@ class Request:
     # Height and width. Empty for no image at all.
     image: tuple[int, ...] | None = None
     batch: int | None = None
+    # New tokens after the prompt.
+    generate: int | None = None
 
     train: bool = False
     optimizer: str | None = None

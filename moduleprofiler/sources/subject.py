@@ -35,6 +35,9 @@ class Subject:
     takes: frozenset[str] = frozenset()
     # Whether an --input of two axes and no dtype is token ids.
     takes_ids: bool = False
+    # The longest text that its config allows.
+    most_tokens: int | None = None
+    tokenize: Callable[[Request], torch.Tensor] | None = None
     # Set by a source that applies --dtype itself, since its library keeps some modules in float32.
     dtype: torch.dtype | None = None
     # How its config says that linear layers are stored, for a dry run.

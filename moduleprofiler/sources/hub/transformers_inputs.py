@@ -11,12 +11,11 @@ from ...capture.arguments import forward_signature
 from ...capture.execution import Arguments
 from ...capture.objects import tensors_in
 from ...errors import OptionError
-from ..request import Request
+from ..request import TOKENS, Request
 from ..subject import require
 from .pictures import blank_picture, image_processor, picture_inputs, setting
 from .place import Place
 
-TOKENS = 128
 _AUDIO_SAMPLES = 16_000
 # Inputs that describe how an image was cut up, and so must come from its processor.
 _LAYOUTS = {"image_grid_thw", "image_sizes", "spatial_shapes", "aspect_ratio_ids", "flattened_patches"}
@@ -40,6 +39,11 @@ class TransformersInputs:
         reads_images = self._main in ("pixel_values", "flattened_patches") or self._is_paired
         return frozenset(["tokens", "prompt"] * reads_text + ["image"] * reads_images)
 
+    @property
+    def most_tokens(self) -> int | None:
+        positions = getattr(self._config.get_text_config(decoder=True), "max_position_embeddings", None)
+        return positions if isinstance(positions, int) and positions > 0 else None
+
     def _saved(self, auto_class: str) -> Any:
         """A tokenizer or processor that came with the model, or None."""
         loader = getattr(require("transformers"), auto_class).from_pretrained
@@ -62,10 +66,8 @@ class TransformersInputs:
             if not ids.numel() or len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
                 raise OptionError(f"The prompt has no tokens, or {self._place} has no tokenizer. Use --tokens.")
             return ids
-        text = self._config.get_text_config(decoder=True)
-        positions = getattr(text, "max_position_embeddings", None) or TOKENS
-        vocabulary = getattr(text, "vocab_size", None) or 100
-        length = request.tokens or min(TOKENS, positions if positions > 0 else TOKENS)
+        vocabulary = getattr(self._config.get_text_config(decoder=True), "vocab_size", None) or 100
+        length = request.tokens or min(TOKENS, self.most_tokens or TOKENS)
         # Varied, so that a mixture of experts routes them apart, and clear of the special tokens at either end.
         ids = torch.randint(vocabulary // 4, vocabulary // 2 + 1, (1, length))
         return ids if self._image_token is None else ids + (ids == self._image_token)

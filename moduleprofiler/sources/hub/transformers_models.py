@@ -154,6 +154,8 @@ def from_transformers(place: Place, request: Request) -> Subject:
         inputs.for_training,
         takes=inputs.takes,
         takes_ids=model.main_input_name == "input_ids",
+        most_tokens=inputs.most_tokens,
+        tokenize=inputs.token_ids,
         dtype=dtype,
         weights=weights,
         notes=[_built_note(model, named), *notes],

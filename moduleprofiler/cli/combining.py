@@ -1,0 +1,52 @@
+"""Several reports as one comparison or diff."""
+
+import dataclasses
+from typing import Any
+
+from ..estimates import wording
+from ..estimates.devices.device import Device
+from ..records.notes import Note
+from ..report.comparing.comparison import compare
+from ..report.comparing.difference import diff
+from ..report.exportable import Exportable
+from ..report.report import Report
+from . import values
+from .options import Options
+
+
+def estimate_note(options: Options) -> Note:
+    basis = "; ".join(f"{device.name}: {wording.ORIGINS[device.origin]}" for device in options.devices)
+    text = f"Columns marked Est. are estimated, not measured, for {options.estimating.execution} execution ({basis})."
+    return Note("estimate", "warning", "counts", text)
+
+
+def _estimated_ms(report: Report, device: Device, options: Options) -> float:
+    return float(f"{report.estimate(device, execution=options.estimating.execution).latency_ms:.3g}")
+
+
+def _noted(report: Report, note: Note) -> Report:
+    return Report(dataclasses.replace(report.data, notes=[*report.data.notes, note]))
+
+
+def combined(reports: dict[str, Report], options: Options) -> Exportable:
+    comparing = options.comparing
+    if comparing.diff:
+        return diff(*reports.values(), names=list(reports))
+    estimates = {
+        f"Est. ms on {device.name}": {name: _estimated_ms(report, device, options) for name, report in reports.items()}
+        for device in options.devices
+    }
+    if estimates:
+        reports = {name: _noted(report, estimate_note(options)) for name, report in reports.items()}
+    rows: dict[str, Any] = {**reports, **{name: dict(figures) for name, figures in comparing.quoted}}
+    extra = {heading: dict(zip(rows, map(values.cell, cells), strict=True)) for heading, cells in comparing.extra}
+    names = {source.text: name for source, name in zip(options.sources, reports, strict=True)}
+    return compare(
+        rows,
+        extra={**estimates, **extra},
+        better=dict.fromkeys(estimates, "lower"),
+        baseline=comparing.baseline and names.get(comparing.baseline, comparing.baseline),
+        cite={names.get(name, name): key for name, key in comparing.cite},
+        underline=comparing.underline,
+        ratios=comparing.ratios,
+    )
