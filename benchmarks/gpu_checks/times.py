@@ -33,6 +33,12 @@ def profiler(device, **settings):
     return ModuleProfiler(iterations=15 if device.type == "cuda" else 2, warmup=2, progress=False, **settings)
 
 
+def recorded_ms(model, x, device):
+    with profiler(device).record(model) as recording:
+        model(x)
+    return recording.report.data.root["total_time_ms"]
+
+
 def inference(device):
     for name, (model, x), tolerance in (
         ("ResNet-50, batch 64", vision(device, 64), 0.05),
@@ -42,12 +48,11 @@ def inference(device):
         report = profiler(device).profile(model.eval(), x)
         with torch.no_grad():
             bare = bare_ms(lambda: model(x), device)  # noqa: B023
-            with profiler(device).record(model) as recording:
-                model(x)
+            recorded = [recorded_ms(model, x, device) for _ in range(3)]  # Each is a single run.
         yield f"{name}: latency (ms)", report.latency.median_ms, bare, tolerance
         yield f"{name}: sum of time_ms", report.data.root["total_time_ms"], bare, tolerance
         if tolerance < 0.1:
-            yield f"{name}: the same for record", recording.report.data.root["total_time_ms"], bare, 0.3
+            yield f"{name}: the same for record", statistics.median(recorded), bare, 0.3
 
 
 def training(device):

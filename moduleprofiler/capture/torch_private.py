@@ -138,6 +138,21 @@ def saved_tensor_hooks() -> object:
     return hooks and hooks[0]
 
 
+_streams: dict[object, torch.cuda.Stream] = {}
+
+
+def quick_current_stream(device: torch.device) -> torch.cuda.Stream:
+    """As `torch.cuda.current_stream`, which takes longer than recording an event does."""
+    key = _C._cuda_getCurrentStream(device.index)
+    if key not in _streams:
+        _streams[key] = torch.cuda.current_stream(device)
+    return _streams[key]
+
+
+def keep_gpu_busy(cycles: int) -> None:
+    torch.cuda._sleep(cycles)
+
+
 def sequence_number_of(node: Any) -> int:
     return int(node._sequence_nr())
 

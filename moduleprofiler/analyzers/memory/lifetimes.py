@@ -72,7 +72,7 @@ class MemoryAnalyzer(Analyzer):
         self._open_peaks[-1] = max(peak, self._open_peaks[-1])
 
     def operator_ran(self, operator: Operator, call: Call) -> None:
-        if operator.is_view or (place := self._position.locate()) is None:
+        if operator.is_view or not call.outputs or (place := self._position.locate()) is None:
             return
         before, row = self.held, place[1]
         for tensor, address in zip(call.outputs, call.output_storages, strict=True):

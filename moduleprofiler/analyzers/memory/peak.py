@@ -154,10 +154,10 @@ class PeakAnalyzer(Analyzer):
         gradients, state_bytes = (self._gradient_bytes or 0, optimizer_bytes) if is_step else (None, None)
         measured = Measured({"peak_bytes": memory.peaks(activations), "held_at_peak_bytes": held_by_row})
         return measured, RunMemory(
-            self._input_bytes or 0, activations, retained, gradients, state_bytes, at_peak, self._timeline()
+            self._input_bytes or 0, activations, retained, gradients, state_bytes, at_peak, self._timeline(made)
         )
 
-    def _timeline(self) -> list[TimelinePoint]:
+    def _timeline(self, held: list[int]) -> list[TimelinePoint]:
         """Thinned out to the highest point of each stretch, so that the peak survives."""
         steps, nodes = self._memory.steps, self._tree.nodes
         stretch = -(-len(steps) // _TIMELINE_POINTS) or 1
@@ -165,8 +165,8 @@ class PeakAnalyzer(Analyzer):
             range(len(steps))
             if stretch == 1
             else [
-                max(range(start, min(start + stretch, len(steps))), key=lambda number: steps[number][0])
+                max(range(start, min(start + stretch, len(steps))), key=held.__getitem__)
                 for start in range(0, len(steps), stretch)
             ]
         )
-        return [TimelinePoint(n, steps[n][0], nodes[steps[n][1][1]].name, steps[n][1][0]) for n in kept]
+        return [TimelinePoint(n, held[n], nodes[steps[n][1][1]].name, steps[n][1][0]) for n in kept]

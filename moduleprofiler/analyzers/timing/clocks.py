@@ -1,5 +1,6 @@
 """Clocks: the host's, CUDA events, and the host's with a wait for any other accelerator."""
 
+import functools
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -8,6 +9,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from ...capture import torch_private
+from ...capture.watching.escapes import unobserved
 
 Floats = NDArray[np.float64]
 
@@ -62,6 +66,26 @@ class HostClock:
         return Intervals(ms, np.ones(len(ms), dtype=np.bool_))
 
 
+@functools.cache
+def _event_cost_ms(device: torch.device) -> float:
+    """What an event between two kernels costs a device that has a backlog: about 2 µs."""
+    kernels, costs = 50, []
+    with unobserved(), torch.cuda.device(device), torch.inference_mode(False):
+        target, events = torch.zeros(1 << 16, device=device), [torch.cuda.Event(True) for _ in range(kernels + 2)]
+        for _ in range(4):
+            torch_private.keep_gpu_busy(cycles=10_000_000)
+            events[0].record()
+            for _ in range(kernels):
+                target.neg_()
+            events[1].record()
+            for event in events[2:]:
+                target.neg_()
+                event.record()
+            torch.cuda.synchronize()
+            costs.append((events[1].elapsed_time(events[-1]) - events[0].elapsed_time(events[1])) / kernels)
+    return max(float(min(costs)), 0.0)
+
+
 class EventClock:
     """CUDA events, pooled, on the current stream of each of the model's devices.
 
@@ -71,6 +95,7 @@ class EventClock:
 
     # A device that reaches a mark this long after the host has a backlog.
     _BACKLOG_MS = 0.05
+    _SPARE_EVENTS = 8
 
     def __init__(
         self, devices: Sequence[Any], backend: Any = torch.cuda, now_ns: Callable[[], int] = time.perf_counter_ns
@@ -80,6 +105,9 @@ class EventClock:
         self._host_ns: list[int] = []
         # Recording an event lets other threads run, and autograd has one for each device.
         self._lock = threading.Lock()
+        is_real = backend is torch.cuda
+        self._stream_of = torch_private.quick_current_stream if is_real else backend.current_stream
+        self._event_ms = _event_cost_ms(devices[0]) if is_real else 0.0
 
     def start(self) -> None:
         # torch creates an event when it is first recorded, so the warm-up run fills the pool for the others.
@@ -91,11 +119,21 @@ class EventClock:
         with self._lock:
             number = len(self._host_ns)
             if number == len(self._pool):
-                self._pool.append([self._backend.Event(enable_timing=True) for _ in self._devices])
+                self._pool.append(self._new_events())
             for event, device in zip(self._pool[number], self._devices, strict=True):
-                event.record(self._backend.current_stream(device))
+                event.record(self._stream_of(device))
             self._host_ns.append(self._now_ns())
         return number
+
+    def _new_events(self) -> list[Any]:
+        return [self._backend.Event(enable_timing=True) for _ in self._devices]
+
+    def stock_up(self) -> None:
+        """Make the next few events now, for a run that has no warm-up and whose clock is stopped."""
+        while len(self._pool) < len(self._host_ns) + self._SPARE_EVENTS:
+            self._pool.append(events := self._new_events())
+            for event, device in zip(events, self._devices, strict=True):
+                event.record(self._stream_of(device))
 
     def wait(self) -> None:
         for device in self._devices:
@@ -106,7 +144,8 @@ class EventClock:
         pairs = (zip(self._pool[0], self._pool[number], strict=True) for number in marks)
         moments = np.maximum.accumulate([max(origin.elapsed_time(event) for origin, event in pair) for pair in pairs])
         launched = (np.array(self._host_ns)[list(marks)] - self._host_ns[0]) / 1e6
-        return Intervals(np.diff(moments), (moments - launched)[1:] < self._BACKLOG_MS)
+        exposed = (moments - launched)[1:] < self._BACKLOG_MS
+        return Intervals(np.diff(moments) - self._event_ms * ~exposed * (len(marks) > 2), exposed)
 
 
 def clock_for(devices: Sequence[torch.device]) -> Clock:

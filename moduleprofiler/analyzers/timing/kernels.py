@@ -1,5 +1,6 @@
 """torch.profiler's operator events, under the module that ran them."""
 
+import bisect
 import contextlib
 import warnings
 from collections.abc import Iterator, Sequence
@@ -113,19 +114,35 @@ def _shapes(event: Any) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(shape) for group in groups for shape in group)
 
 
-def _bare_kernels(event: Any) -> list[Any]:
-    """Those that Triton or a graph launched outside any operator. The profiler gives them to the range around."""
-    kernels = [kernel for kernel in event.kernels if not kernel.name.startswith((_RANGE, event.name))]
-    above = event.cpu_parent if kernels else None
-    while above is not None and not _is_operator(above):
-        above = above.cpu_parent
-    return kernels if above is None else []
+def _bare_kernels(events: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    """Those that Triton or a graph launched outside any operator, each with the row that was running."""
+    on_host = list(filter(_is_on_host, events))
+    operators = {event.id for event in on_host if _is_operator(event)}
+    # A kernel has the number of the runtime call that launched it.
+    launches = {event.id: event.time_range.start for event in on_host if event.name.startswith(("cu", "hip"))}
+    ranges = sorted((event for event in on_host if event.name.startswith(_RANGE)), key=lambda e: e.time_range.start)
+    starts = [event.time_range.start for event in ranges]
+    for event in events:
+        if _is_on_host(event) or _is_annotation(event) or event.id not in launches:
+            continue
+        if getattr(event, "linked_correlation_id", 0) not in operators:
+            moment = launches[event.id]
+            earlier = (ranges[position] for position in range(bisect.bisect_right(starts, moment) - 1, -1, -1))
+            around = next((each for each in earlier if each.time_range.end >= moment), None)
+            yield 0 if around is None else int(around.name.removeprefix(_RANGE)), event
+
+
+def _is_annotation(event: Any) -> bool:
+    """The device-side copy of a range spans its kernels, and would count them twice."""
+    return bool(getattr(event, "is_user_annotation", False) or event.name.startswith(_RANGE))
 
 
 def _launched(kernel: Any) -> dict[str, Any]:
     amounts = {name: 0.0 if name.endswith("_ms") else 0 for name, c in KERNEL_COLUMNS.items() if c.quantity is not None}
     return (
-        amounts | {"calls": 1} | dict.fromkeys(("self_device_time_ms", "total_device_time_ms"), kernel.duration / 1000)
+        amounts
+        | {"calls": 1}
+        | dict.fromkeys(("self_device_time_ms", "total_device_time_ms"), kernel.time_range.elapsed_us() / 1000)
     )
 
 
@@ -139,11 +156,7 @@ def kernel_records(captured: KernelEvents, tree: ModuleTree) -> list[KernelRecor
     rows = _rows_of(captured.raw)
     records: dict[tuple[Any, ...], Any] = {}
     for event in captured.raw:
-        if not _is_on_host(event):
-            continue
-        if not _is_operator(event):
-            for kernel in _bare_kernels(event):
-                _add(records, tree, rows[id(event)], kernel.name, (), _launched(kernel))
+        if not (_is_on_host(event) and _is_operator(event)):
             continue
         device = {
             "self_device_time_ms": event.self_device_time_total / 1000,
@@ -160,6 +173,8 @@ def kernel_records(captured: KernelEvents, tree: ModuleTree) -> list[KernelRecor
             **(device if captured.on_device else dict.fromkeys(device)),
         }
         _add(records, tree, rows[id(event)], event.name, _shapes(event), amounts)
+    for row, kernel in _bare_kernels(captured.raw) if captured.on_device else ():
+        _add(records, tree, row, kernel.name, (), _launched(kernel))
     return [records[key] for key in sorted(records, key=lambda key: key[0])]
 
 
@@ -171,8 +186,7 @@ def trace_events(captured: KernelEvents, tree: ModuleTree) -> list[TraceEvent]:
     category: Any
     for event in captured.raw:
         if not _is_on_host(event):
-            # The device-side copy of a range spans its kernels, and would count them twice.
-            if getattr(event, "is_user_annotation", False) or event.name.startswith(_RANGE):
+            if _is_annotation(event):
                 continue
             name, category, track = event.name, "kernel", f"device {event.device_index}"
         else:

@@ -10,7 +10,7 @@ from ...capture.watching.operators import Operator
 from ...capture.watching.position import Position
 from ...costs.call import Call
 from ...records.phases import FORWARD, OPTIMIZER
-from .clocks import Clock, Floats
+from .clocks import Clock, EventClock, Floats
 
 
 class Stopwatch(Execution):
@@ -24,12 +24,14 @@ class Stopwatch(Execution):
         # Of each stretch: whether it is an operator, or follows one. Others start at a module's edge.
         self._by_operator: list[bool] = []
         self.pauses = self
+        self._stock_up = clock.stock_up if isinstance(clock, EventClock) else lambda: None
         clock.start()
 
     def pause(self) -> None:
         self._marks.append(self._clock.mark())
         self._owners.append(self._paused)
         self._by_operator.append(False)
+        self._stock_up()
 
     def resume(self, *, by_operator: bool = False, in_operator: bool = False) -> None:
         place = self._position.locate()
