@@ -65,8 +65,17 @@ def timm_cases(folder: Path, per_family: int):
         # A large family has more kinds of model in it, so it gives a few more.
         most = per_family * (1 + (len(models) > 40) + (len(models) > 100))
         ranks.update({model: rank / most for rank, model in enumerate(models[:most])})
-    chosen = sorted((key for key in cases if key[:2] in ranks), key=lambda key: (ranks[key[:2]], key[:2], key[::-1]))
-    return {key: (family_of[key[0]], cases[key]) for key in chosen}
+    by_model = defaultdict(list)
+    for key in sorted(cases, key=lambda key: key[::-1]):
+        by_model[key[:2]].append(key)
+    chosen = {}
+    for model in sorted(ranks, key=lambda model: (ranks[model], model)):
+        # Runs of one model say much the same, so time is better spent on more models than on all their batch sizes.
+        inference = sorted((key for key in by_model[model] if not key[4]), key=lambda key: -len(cases[key]))
+        other = random.Random(model[0]).sample(inference[1:], min(len(inference[1:]), 1))
+        for key in (*inference[:1], *other, *(key for key in by_model[model] if key[4])):
+            chosen[key] = (family_of[key[0]], cases[key])
+    return chosen
 
 
 def timm_runs(cases, cache: Path):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..work.kernel import ATTENTION, PRODUCTS, TRANSFER
-from .hardware import Array, Hardware, smooth_maximum
+from .hardware import Array, Hardware, listed_precision, smooth_maximum
 
 # Not a kernel, but one constant: what generation does between two steps, to choose a token and prepare the inputs.
 TOKEN = "token"
@@ -61,10 +61,14 @@ def _product(kind: str, precision: str, sizes: Sizes, hardware: Hardware) -> Arr
     tiles = batch * np.ceil(m / rows) * np.ceil(n / columns)
     splits = np.maximum(1, np.minimum(np.floor(hardware.cores / tiles), np.floor(k / _LEAST_SPLIT)))
     depth = _rounded_up(k / splits, 16)
+    is_ordinary = listed_precision(hardware.device, precision) in ("float32", "float64")
+    if is_ordinary:
+        load, store = constants["float32.load"], constants["float32.store"]
     loads = load * sizes.misalignment ** constants["product.misalignment_exponent"]
     arithmetic = 2 * rows * columns * depth / rate
     instructions = ((rows + columns) * depth * loads + rows * columns * store) / hardware.instruction_rate
-    per_tile = np.hypot(arithmetic, instructions)
+    # Tensor cores work while other units load. Ordinary multiply-adds take turns with the loads.
+    per_tile = arithmetic + instructions if is_ordinary else np.hypot(arithmetic, instructions)
     return np.asarray((per_tile * _in_waves(tiles * splits, hardware.cores)).min(axis=0))
 
 
@@ -90,7 +94,9 @@ def _attention(kind: str, precision: str, sizes: Sizes, hardware: Hardware) -> A
 
 def _stream(kind: str, sizes: Sizes, hardware: Hardware) -> Array:
     row, element, tap = (hardware.constants.get(f"{kind}.{part}", 0.0) for part in ("row", "element", "tap"))
-    return sizes.m * (row + sizes.n * (element + sizes.k * tap)) / hardware.instruction_rate
+    seconds = sizes.m * (row + sizes.n * (element + sizes.k * tap)) / hardware.instruction_rate
+    # A kernel whose threads take the rows in turn waits for memory at each.
+    return seconds + sizes.m * hardware.constants.get(f"{kind}.row_us", 0.0) * 1e-6
 
 
 def kernel_times(kind: str, precision: str, sizes: Sizes, hardware: Hardware) -> Times:

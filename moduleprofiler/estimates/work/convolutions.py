@@ -44,7 +44,11 @@ def _geometry(operation: Operation, target: Target) -> _Geometry | None:
     if len(tensors) < 3 or len(ranks) > 1 or min(ranks) < 3 or not all(tensor.size for tensor in tensors):
         return None
     result, source, weight = tensors
-    is_channels_last = "channels_last" in (source.layout, weight.layout) or (target.is_compiled and min(ranks) == 4)
+    is_channels_last = "channels_last" in (
+        source.layout,
+        weight.layout,
+        *(t.layout for t in operation.outputs[:1]),
+    ) or (target.is_compiled and min(ranks) == 4)
     if operation.options.get("transposed") or "transpose" in operation.name:
         source, result = result, source  # It is the input's gradient of the opposite convolution.
     groups = source.shape[1] // weight.shape[1]
@@ -68,6 +72,8 @@ def _depthwise(shape: _Geometry, kind: str) -> Kernel:
 def _product(shape: _Geometry, precision: str, target: Target, role: str) -> Kernel:
     inputs, outputs, groups = shape.weight.shape[1], shape.weight.shape[0] // shape.groups, shape.groups
     kind = "grouped_convolution" if groups > 1 else "convolution" if shape.taps > 1 else "convolution_1x1"
+    if kind == "convolution_1x1" and shape.is_channels_last:
+        kind += "_channels_last"
     misfit = 1.0
     if precision not in ("float32", "float64") and not target.is_cpu:
         if groups > 1:
@@ -87,7 +93,9 @@ def _product(shape: _Geometry, precision: str, target: Target, role: str) -> Ker
 def _layout_changes(shape: _Geometry, precision: str, target: Target) -> list[Kernel]:
     """Tensor cores want channels last, and oneDNN wants them in blocks. Other tensors are copied there and back."""
     is_plain_product = shape.taps == 1 and shape.groups == 1 and not shape.is_strided
-    if shape.is_channels_last or is_plain_product:
+    plane = math.prod(shape.source.shape[2:])
+    is_aligned = target.is_cpu or plane == 1 or misalignment(shape.source.dtype, plane) <= 2
+    if shape.is_channels_last or (is_plain_product and is_aligned):
         return []
     if not target.is_cpu and (shape.is_depthwise or precision in ("float32", "float64")):
         return []

@@ -12,6 +12,8 @@ _REDUCING = {"reduce", "layer_norm", "group_norm", "softmax"}
 _WINDOWED = {"max_pool", "average_pool"}
 
 _LONGEST_CHAIN = 64
+# A concatenation of more parts than this is stored.
+_MOST_INLINED_PARTS = 8
 
 # For each operator, which operators made its inputs, and which read its results.
 Sources = Sequence[Sequence[int | None]]
@@ -33,6 +35,13 @@ def _is_fusible(operation: Operation) -> bool:
 def _reduces(operation: Operation) -> bool:
     is_training = operation.is_backward or operation.options.get("training")
     return operation.kind in _REDUCING or (operation.kind == "batch_norm" and bool(is_training))
+
+
+def _shuffles(operation: Operation, elements: float) -> bool:
+    """Its results do not lie in the order of its inputs."""
+    layouts = {tensor.layout for tensor in operation.inputs + operation.outputs if tensor.size > elements / 8}
+    is_moving = operation.kind in ("pad", "concatenate", "gather", "resample") and bool(layouts)
+    return is_moving or (len(layouts) > 1 and bool(layouts & {"transposed", "strided"}))
 
 
 def _reduces_across_rows(operation: Operation) -> bool:
@@ -71,7 +80,11 @@ def _chains(operations: Sequence[Operation], sources: Sources, readers: Readers,
                 chain_of.update(dict.fromkeys(other.members, chain))
                 other.members = []
         chain.members.append(index)
-        chain.is_closed = _reduces_across_rows(operation) or len(chain.members) >= _LONGEST_CHAIN
+        chain.is_closed = (
+            _reduces_across_rows(operation)
+            or len(operation.inputs) > _MOST_INLINED_PARTS
+            or len(chain.members) >= _LONGEST_CHAIN
+        )
         chain_of[index] = chain
     return [chain for chain in chains if chain.members]
 
@@ -116,6 +129,8 @@ def _kernel(members: dict[int, float], operations: Sequence[Operation], sources:
     kinds = {operations[member].kind for member in members}
     is_reducing = any(_reduces(operations[member]) for member in members)
     kind = "fused_window" if kinds & _WINDOWED else "fused_reduce" if is_reducing else "fused"
+    if kind == "fused" and any(_shuffles(operations[member], elements) for member in members):
+        kind = "fused_shuffle"
     # Statistics over a whole plane or batch take one pass, and using them another.
     passes = 1 + (is_reducing and ("group_norm" in kinds or ("batch_norm" in kinds and not kinds & _REDUCING)))
     moved = sum(reads.values()) * passes + written

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 # Work that is tiled over the matrix units. Every other class streams through memory.
-PRODUCTS = frozenset({"matmul", "convolution", "convolution_1x1", "grouped_convolution", "weight_gradient"})
+PRODUCTS = frozenset(
+    {
+        "matmul",
+        "convolution",
+        "convolution_1x1",
+        "convolution_1x1_channels_last",
+        "grouped_convolution",
+        "weight_gradient",
+    }
+)
 ATTENTION = frozenset({"attention", "masked_attention", "decoding_attention", "attention_backward"})
 # A copy between the host's memory and the device's.
 TRANSFER = "transfer"

@@ -19,7 +19,7 @@ _TENSORS_IN_CALL = 24
 
 def kernels_of(operation: Operation, target: Target) -> list[tuple[Kernel, float]]:
     """The kernels of one eager call, each with how often it runs."""
-    if not (operation.read_bytes or operation.written_bytes or operation.flops):
+    if not (operation.read_bytes or operation.written_bytes or operation.flops) or "_local_scalar" in operation.name:
         return []
     if "to_device" in operation.options and not target.is_cpu:
         return [(Kernel(TRANSFER, cold_bytes=operation.written_bytes), 1)]
@@ -38,7 +38,7 @@ def kernels_of(operation: Operation, target: Target) -> list[tuple[Kernel, float
     elif operation.kind in ("rule", "recurrent") or (operation.macs and operation.kind != "solver"):
         kernels = [plain_product(operation, target)]
     else:
-        kernels = stream_kernels(operation)
+        kernels = stream_kernels(operation, target)
     return [(kernel, 1) for kernel in kernels]
 
 
@@ -73,7 +73,7 @@ def plan_of(data: ProfileData, target: Target) -> Plan:
             operations = without_cache_copies(operations, sources)
         fused = fused_kernels(operations, sources, ordered)
     launches: list[Launch] = []
-    waits_at = []
+    waits_at, host = [], 0.0
     described: dict[int, list[tuple[Kernel, float]]] = {}
     for index, (position, record, operation) in enumerate(zip(positions, ordered, operations, strict=True)):
         # An optimizer makes its state in the first step only.
@@ -82,9 +82,11 @@ def plan_of(data: ProfileData, target: Target) -> Plan:
         if index not in fused and id(operation) not in described:
             described[id(operation)] = kernels_of(operation, target)
         calls = record["calls"]
-        host = 0.0 if target.is_compiled else host_work(operation.kind) * calls
-        if record["phase"] == "optimizer" and len(operation.inputs) < 5 and not target.is_cpu:
-            host /= _TENSORS_IN_CALL
+        is_batched = record["phase"] == "optimizer" and len(operation.inputs) < 5 and not target.is_cpu
+        # The work for a call that launches nothing delays the next launch.
+        host += (
+            0.0 if target.is_compiled else host_work(operation.kind) * calls / (_TENSORS_IN_CALL if is_batched else 1)
+        )
         if _makes_host_wait(operation, record["phase"]) and not target.is_compiled:
             waits_at.append(len(launches))
         for kernel, times in fused.get(index) or described[id(operation)]:

@@ -3,7 +3,7 @@
 import math
 import re
 
-from .kernel import Kernel
+from .kernel import Kernel, Target
 from .operation import Operation, Tensor
 
 # One launch of a `_foreach_` operator takes about this many tensors.
@@ -105,7 +105,20 @@ def _pool(operation: Operation) -> list[Kernel]:
     return [*made_contiguous(source, "channels_last"), kernel._replace(n=results)]
 
 
+def _resample(operation: Operation) -> list[Kernel]:
+    """On a GPU, interpolation has a thread for each pixel, which goes through every channel of every image."""
+    source = operation.inputs[0]
+    (kernel,) = _by_flops(operation)
+    is_interpolating = re.search(r"upsample_\w*(linear|cubic)\dd(_aa)?$", operation.name)
+    if not is_interpolating or (source.layout == "channels_last" and "bilinear" in operation.name):
+        return [kernel]
+    planes = max(_planes(source), 1)
+    return [kernel._replace(kind="resample_planes", m=planes, n=operation.outputs[0].size / planes)]
+
+
 def _reduce(operation: Operation) -> list[Kernel]:
+    if operation.outputs[0].size >= operation.inputs[0].size:  # such as a loss's gradient
+        return [_stream("pointwise", operation)]
     is_moment = any(word in operation.name for word in ("var", "std"))
     kind = "moments" if is_moment else "reduce" if operation.inputs[0].layout == "contiguous" else "strided_reduce"
     return [_stream(kind, operation, rows=operation.outputs[0].size)]
@@ -131,12 +144,15 @@ _DESCRIBERS = {
     "max_pool": _pool,
     "average_pool": _pool,
     "reduce": _reduce,
+    "resample": _resample,
     "gather": _sparse_access,
     "scatter": _sparse_access,
 }
 
 
-def stream_kernels(operation: Operation) -> list[Kernel]:
+def stream_kernels(operation: Operation, target: Target) -> list[Kernel]:
+    if operation.kind == "resample" and target.is_cpu:
+        return _by_flops(operation)
     if "::_foreach_" in operation.name and operation.inputs:
         return _pointwise(operation)
     if operation.kind == "fill" or not (operation.inputs and operation.outputs):
