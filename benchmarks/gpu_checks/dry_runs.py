@@ -87,6 +87,8 @@ def operators(report):
     calls = Counter()
     for record in report.data.operators:
         calls[f"{record['operator'].removeprefix('aten::')} {record['dtype']}"] += record["calls"]
+    if "_cudnn_rnn float16" in calls:  # The real layer casts its weights into one buffer, by other copies.
+        return Counter({name: count for name, count in calls.items() if "rnn" in name})
     return calls
 
 
@@ -108,14 +110,17 @@ def compared(name, device, model, x, autocast=None, optimizer=None):
     )
     macs = [sum(record["macs"] or 0 for record in report.data.operators) for report in (got, expected)]
     yield f"{name}: MACs", *macs, 0
-    tolerance = 0.5 if got.data.has_note("dry-run-memory") else 0.02
+    tolerance = 0.1 if got.data.has_note("dry-run-memory") else 0.02
     yield f"{name}: peak", got.memory.peak_activation_bytes, expected.memory.peak_activation_bytes, tolerance
 
 
-def checks(device):
+def layers(device):
     for name, model, x, autocast in cases():
         yield from compared(name, device, model, x, autocast)
         yield from compared(f"{name}, training", device, model, x, autocast, torch.optim.SGD)
+
+
+def optimizers(device):
     model, x = nn.Sequential(nn.Linear(256, 512), nn.Linear(512, 256)), torch.randn(2, 256)
     for name, optimizer in {
         "AdamW": torch.optim.AdamW,
@@ -123,3 +128,8 @@ def checks(device):
         "Adafactor": torch.optim.Adafactor,
     }.items():
         yield from compared(name, device, model, x, optimizer=optimizer)
+
+
+def checks(device):
+    yield from optimizers(device)
+    yield from layers(device)

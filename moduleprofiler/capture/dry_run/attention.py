@@ -52,6 +52,16 @@ class Attention(NamedTuple):
     def has_dense_rows(self) -> bool:
         return all(t is None or t.stride(-1) == 1 or t.size(-1) == 1 for t in self[:4])
 
+    @property
+    def suits_cudnn(self) -> bool:
+        has_width = all(tensor.size(-1) % 8 == 0 and tensor.size(-1) <= 256 for tensor in self[:3])
+        return (
+            cuda.cudnn_sdp_enabled()
+            and self.query.dtype in _HALVES
+            and has_width
+            and self.has_regular_shapes(grouped=True)
+        )
+
     def additive_mask(self) -> Tensor | None:
         mask = self.attn_mask
         if mask is None or mask.dtype != torch.bool:
@@ -106,7 +116,7 @@ def _on_cuda(call: Attention) -> Any:
     is_efficient = is_aligned and query.dtype != torch.float64 and call.has_regular_shapes(grouped=False)
     if cuda.mem_efficient_sdp_enabled() and is_efficient:
         return _efficient(call)
-    if not cuda.math_sdp_enabled() and cuda.cudnn_sdp_enabled() and is_half and is_aligned:
+    if not cuda.math_sdp_enabled() and call.suits_cudnn:
         return _cudnn(call)
     return NotImplemented
 
@@ -137,9 +147,9 @@ def _fuses_three_axes() -> bool:
     return False
 
 
-def attend(device: str, *args: Any, **kwargs: Any) -> Any:
+def attend(device: str, call: Attention) -> Any:
     """NotImplemented stands for the unfused form, which is the same on every device."""
-    call, choose = Attention(*args, **kwargs), _CHOICES.get(device, _on_any_device)
+    choose = _CHOICES.get(device, _on_any_device)
     if not call.is_valid:
         return NotImplemented
     if any(tensor.dim() != 3 for tensor in call[:3]) or not _fuses_three_axes():

@@ -73,7 +73,7 @@ def has_kernel(name: str, device: str) -> bool:
 
 def call_whole(operator: Any, *args: Any) -> Any:
     """Send a composite operator to autograd and the dispatch mode in one piece, as its own CUDA kernel would."""
-    keys = _C.DispatchKeySet(_C.DispatchKey.Python)
+    keys = _C.DispatchKeySet(_C.DispatchKey.Python).add(_C.DispatchKey.PythonTLSSnapshot)
     if not torch.is_inference_mode_enabled():
         keys = keys.add(_C.DispatchKey.AutogradCUDA)
     return operator.redispatch(keys, *args)

@@ -32,7 +32,11 @@ class KernelChoice:
             _current.clear()
 
     def attention(self, *args: Any, **kwargs: Any) -> Any:
-        return attention.attend(self.device, *args, **kwargs)
+        call = attention.Attention(*args, **kwargs)
+        result = attention.attend(self.device, call)
+        if result is NotImplemented and self.device == "cuda" and call.suits_cudnn:
+            self._doubt("this attention builds its whole score matrix, which Hopper and later GPUs can avoid")
+        return result
 
     def batch_norm(self, source: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
         mean, _, training, _, _, cudnn_enabled = rest

@@ -41,7 +41,7 @@ class Placement(TorchFunctionMode):
         if func in _LITERALS:
             return _literal(func, args, kwargs)
         if func in _INDEXING and args[0].is_meta:
-            args = (args[0], _with_tensors(args[1]), *args[2:])
+            args = (args[0], _with_tensors(args[1]), *(_as_tensor(value, args[0].dtype) for value in args[2:]))
         try:
             return func(*args, **kwargs)
         except RuntimeError as error:
@@ -67,6 +67,10 @@ def _with_tensors(index: Any) -> Any:
         return tuple(map(_with_tensors, index))
     is_literal = type(index) is list and index and all(isinstance(item, int) for item in index)
     return torch.tensor(index, device=_CPU) if is_literal else index
+
+
+def _as_tensor(value: Any, dtype: torch.dtype) -> Any:
+    return torch.tensor(value, dtype=dtype, device=_CPU) if isinstance(value, int | float) else value
 
 
 def _literal(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

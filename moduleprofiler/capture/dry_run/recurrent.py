@@ -15,6 +15,7 @@ from .internals import aten
 # In the order of cuDNN's numbers for them.
 KINDS = ("rnn_relu", "rnn_tanh", "lstm", "gru")
 _LSTM = KINDS.index("lstm")
+_KEPT_GATES = (1, 1, 5, 6)
 State = list[Tensor]
 
 
@@ -77,8 +78,9 @@ def cudnn_results(call: Call) -> tuple[Tensor, ...]:
         output = source.new_empty(source.size(1), source.size(0), directions * width).transpose(0, 1)
     else:
         output = source.new_empty(*source.shape[:-1], directions * width)
-    # cuDNN does not publish the size of its reserve. It holds at least each step's gates and states.
-    kept = (1, 1, 6, 5)[call.get("mode")] * call.get("hidden_size") * directions * call.get("num_layers")
+    # cuDNN does not publish the size of its reserve. Version 9 keeps the gates, and the inner layers' outputs.
+    per_unit = (_KEPT_GATES[call.get("mode")] + 1) * call.get("num_layers") - 1
+    kept = per_unit * call.get("hidden_size") * directions
     reserve = source.new_empty(vectors(source) * kept * source.element_size() * call.get("train"), dtype=torch.uint8)
     cells = source.new_empty(0 if cell is None else cell.shape)
     return output, state.new_empty(state.shape), cells, reserve, source.new_empty(0)

@@ -16,10 +16,10 @@ from ..tensors import is_ordinary, storages_of
 from .internals import Patch
 
 GROUP = 128
-# What each format keeps beside its values.
+# The scales of the 8-bit formats, one for a tensor or a row, are too few to count.
 FORMATS = {
-    "int8": "a 16-bit scale for each row",
-    "fp8": "a 16-bit scale for each row",
+    "int8": "one byte for each value",
+    "fp8": "one byte for each value",
     "int4": f"a 16-bit scale and a 4-bit zero point for each {GROUP} values",
 }
 _TRANSPOSED = ("transformers.pytorch_utils", "Conv1D")
@@ -28,7 +28,7 @@ _TRANSPOSED = ("transformers.pytorch_utils", "Conv1D")
 def stored_bytes(form: str, rows: int, length: int) -> int:
     if form == "int4":
         return math.ceil(Fraction(rows * (4 * length + 20 * math.ceil(length / GROUP)), 8))
-    return rows * (length + 2)
+    return rows * length
 
 
 def _matrices(module: nn.Module) -> Iterator[tuple[Tensor, int]]:

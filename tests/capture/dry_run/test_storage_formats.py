@@ -9,7 +9,7 @@ from tests.support.models import dense, llama, llama_config, ones, rows
 CONFIG = llama_config(256, 512, 2, 4, 2, 100)
 
 
-@pytest.mark.parametrize(("form", "row"), [("int8", 256 + 2), ("fp8", 256 + 2), ("int4", 128 + 2 * 2.5)])
+@pytest.mark.parametrize(("form", "row"), [("int8", 256), ("fp8", 256), ("int4", 128 + 2 * 2.5)])
 def test_linear_layers_but_the_head_are_narrower(form, row):
     model = nn.Sequential(dense(256, 8), dense(8, 3)).half()
     report = ModuleProfiler(weights=form).profile(model, torch.ones(5, 256).half())
@@ -36,7 +36,7 @@ def test_the_experts_of_a_mixture_are_narrower():
 def test_a_cache_that_the_run_fills_is_narrower():
     model = llama(CONFIG, "meta").bfloat16()
     report = ModuleProfiler(cache="fp8").profile(model, ones(3, 10), use_cache=True)
-    assert report.memory.retained_bytes == 2 * 2 * 3 * 2 * 10 * (64 + 2) + 3 * 10 * 100 * 2
+    assert report.memory.retained_bytes == 2 * 2 * 3 * 2 * 10 * 64 + 3 * 10 * 100 * 2
 
 
 def test_a_cache_that_is_passed_in_is_narrower():
@@ -45,7 +45,7 @@ def test_a_cache_that_is_passed_in_is_narrower():
     for layer in range(2):
         cache.update(*(torch.empty(3, 2, 10, 64, dtype=torch.bfloat16, device="meta") for _ in range(2)), layer)
     report = ModuleProfiler(cache="int8").profile(model, ones(3, 1), past_key_values=cache)
-    assert report.memory.input_bytes == 2 * 2 * 3 * 2 * 10 * (64 + 2) + 3 * 8
+    assert report.memory.input_bytes == 2 * 2 * 3 * 2 * 10 * 64 + 3 * 8
 
 
 def test_a_format_that_changes_nothing_says_so():
