@@ -54,6 +54,10 @@ class Measure:
     def column(self) -> Column:
         return Column(self.name, self.heading, Kind.INTEGER if self.quantity.is_whole else Kind.REAL, self.quantity)
 
+    def __reduce__(self) -> tuple[Callable[[str], "Measure"], tuple[str]]:
+        """By name, so that the results that hold one can be pickled, which its functions cannot."""
+        return _named, (self.name,)
+
     def is_lower_bound(self, data: ProfileData) -> bool:
         return data.has_note(PARTIAL) or (self.needs_formulas and bool(data.uncounted))
 
@@ -202,6 +206,10 @@ _ALL = (
     ),
 )
 MEASURES = {measure.name: measure for measure in _ALL}
+
+
+def _named(name: str) -> Measure:
+    return MEASURES[name]
 
 
 def headline_figures(data: ProfileData) -> list[Figure]:

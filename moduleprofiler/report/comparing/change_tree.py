@@ -30,7 +30,8 @@ def change_rows(records: list[Record], columns: Sequence[Column], *profiles: Pro
     def stage(name: str) -> Record:
         members = [*inside[name], *([own[name]] if name in own else [])]
         sums = {c.name: sum_known(member[c.name] for member in members) for c in columns if c.additive}
-        return {"change": "changed", "detail": modules[name]["type"], **own.get(name, {}), **sums, "module": name}
+        kind = modules[name]["type"]
+        return {"change": "changed", "detail": kind, "type": kind, **own.get(name, {}), **sums, "module": name}
 
     def rows_in(parent: str, indent: int) -> Iterator[Row]:
         for name in children.get(parent, ()):
@@ -40,7 +41,8 @@ def change_rows(records: list[Record], columns: Sequence[Column], *profiles: Pro
                 yield from rows_in(name, indent + 1)
             else:
                 yield Row(own[name], indent=indent, label=label)
-        if parent in own:
+        # Its stage's row already says that it changed.
+        if parent in own and (not children or any(own[parent][c.name] for c in columns if c.additive)):
             yield Row(own[parent], Role.OWN, indent, "(own)")
 
     return [*rows_in(ROOT, 0), *(Row(record) for name, record in own.items() if name not in modules)]

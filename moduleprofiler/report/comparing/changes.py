@@ -110,6 +110,7 @@ def _time_changed(before: Record, after: Record, latency_ms: float) -> bool:
 def _record(name: str, one: Record | None, other: Record | None, comparable: Iterable[str]) -> Record:
     change = "added" if one is None else "removed" if other is None else "changed"
     record: Record = {"module": name, "change": change, "detail": _detail(one, other)}
+    record["type"] = (other or one or {})["type"]
     for key in _MEASURES:
         was, now = (0 if row is None else row[key] for row in (one, other))
         delta = now - was if key in comparable and None not in (was, now) else None
@@ -158,5 +159,7 @@ def changes(before: ProfileData, after: ProfileData, depth: int | None = None, b
         one, other = (_merged([side[name] for name in same]) for side in (old, new))
         # The two latencies differ beyond their noise, so the modules' many spreads need not be added up.
         if _time_changed(one | {"time_iqr_ms": 0}, other | {"time_iqr_ms": 0}, latency):
-            records.append(_record(SPREAD_OUT, one, other, comparable) | {"detail": "small changes of time"})
+            records.append(
+                _record(SPREAD_OUT, one, other, comparable) | {"detail": "small changes of time", "type": ""}
+            )
     return records

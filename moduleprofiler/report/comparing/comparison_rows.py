@@ -30,6 +30,7 @@ class Sheet:
     spreads: dict[str, str] = field(default_factory=dict)
     # By column of `ratios=`: its numerator and its denominator.
     quotients: dict[str, tuple[str, str]] = field(default_factory=dict)
+    has_speedups: bool = False
 
     def add(self, column: Column, values: Mapping[str, object], *sources: Measure) -> None:
         if column.name in self.columns:
@@ -98,6 +99,7 @@ def _add_baseline(sheet: Sheet, measures: list[Measure], profiles: Mapping[str, 
         sheet.add(real(f"{measure.name}_ratio", measure.heading, Quantity.RATIO), ratios, measure)
     if not paired:
         return
+    sheet.has_speedups = True
     others, latency = {model: found for model, found in paired.items() if model != baseline}, MEASURES["latency_ms"]
     sheet.add(real("speedup", "Speed-up", Quantity.RATIO), {model: s.value for model, s in paired.items()}, latency)
     sheet.add(real("speedup_low", "Low", Quantity.RATIO), {model: s.low for model, s in others.items()}, latency)

@@ -37,7 +37,7 @@ def default_columns(sheet: Sheet, profiles: Mapping[str, ProfileData], choices: 
         wanted = [name for name in wanted if name in (*quoted, "params", "macs", "throughput", "latency_ms")]
     always = ("params", "macs") if profiles else ()
     shown = [name for name in dict.fromkeys(wanted) if name in always or any(sheet.values(name).values())]
-    if "speedup" in sheet.columns:
+    if sheet.has_speedups:
         after = shown.index("latency_ms") + 1
         shown[after:after] = ["speedup", "speedup_low", "speedup_high"]
     elif choices.baseline is not None:
@@ -100,7 +100,7 @@ class ComparisonTable:
         """How to read the columns that the user's choices decide."""
         names, notes, processed = {column.name for column in self.columns}, [], self.choices.processed
         is_timed = any(data.latency for data in self.profiles.values())
-        if "speedup" in names:
+        if self.sheet.has_speedups and "speedup" in names:
             interval = f"Low to High is the {CONFIDENCE:.0%} interval"
             notes.append(f"Speed-ups are over {self.choices.baseline}, timed in turns; {interval}.")
         elif any(column.quantity is Quantity.RATIO for column in self.columns):

@@ -62,7 +62,7 @@ class Diff(ResultTable):
         if options.group_by not in (None, ("type",)):
             raise OptionError(f"A diff can only be grouped by 'type', not by {', '.join(options.group_by or '')!r}.")
         records = changes(self.before.data, self.after.data, options.depth, by_type=bool(options.group_by))
-        self._all_records = [{self._key: record.pop("module"), **record} for record in records]
+        self._all_records = [record | {self._key: record["module"]} for record in records]
         measures = {name: column for name, column in COLUMNS.items() if name != "module"}
         self._columns = {self._key: text(self._key, self._key.capitalize()), **measures}
 
@@ -109,11 +109,12 @@ class Diff(ResultTable):
         if is_timed and (self.before.data.is_training_step or self.after.data.is_training_step):
             notes.append("The modules' times are of the forward pass.")
         notes += [MACS_CONVENTION, *remarks(profiles, topics)]
+        of_hidden_types = (record["module"] for record in self._all_records if options.hides(record["type"]))
         table = records_table(
             "Changes",
             self._sorted_records(),
             columns,
-            options,
+            replace(options, hide=(*options.hide, *of_hidden_types)),
             top=options.top or PAGE_ROWS - 4,
             notes=[*notes, *self._warnings()],
             optional=() if options.columns else ("detail",),
@@ -122,13 +123,15 @@ class Diff(ResultTable):
 
     def _tree(self) -> Table | None:
         options, columns = self._options, self._table_columns()
-        if options.top or options.sort_by or not self._all_records:
+        if options.top or options.sort_by or options.hide or not self._all_records:
             return None
-        flat = records_table("Changes", self._all_records, columns, options, top=None, notes=self._table().notes)
+        notes = self._table().notes
+        flat = records_table("Changes", self._all_records, columns, options, top=None, notes=notes)
         if options.group_by:
             return flat
         rows = change_rows(self._all_records, columns, self.before.data, self.after.data)
-        return make_table("Changes", columns, rows, flat.footer, labels=options.labels, notes=flat.notes)
+        notes = ["Each row is after less before. A stage's row is the sum of the rows inside it.", *notes[1:]]
+        return make_table("Changes", columns, rows, flat.footer, labels=options.labels, notes=notes)
 
     def _figures(self) -> list[Figure]:
         earlier = {figure.key: figure for figure in headline_figures(self.before.data)}

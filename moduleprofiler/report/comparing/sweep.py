@@ -189,11 +189,11 @@ class Sweep(ResultTable):
         across, up = pick_columns(self._columns, [x or max(numeric or self._axes, key=lambda n: len(self._axes[n])), y])
         series: dict[str, list[tuple[float, float]]] = {}
         for record in self._all_records:
-            if record[y] is not None:
+            if record[up.name] is not None:
                 others = (
                     f"{n} = {record[n]}" for n, values in self._axes.items() if n != across.name and len(values) > 1
                 )
-                series.setdefault(", ".join(others), []).append((record[across.name], record[y]))
+                series.setdefault(", ".join(others), []).append((record[across.name], record[up.name]))
         if across.quantity is None or up.quantity is None or not series:
             raise OptionError(f"There are no numbers to chart for {y!r} against {across.name!r}.")
         axes = Axis(across.heading, across.quantity), Axis(up.heading, up.quantity)

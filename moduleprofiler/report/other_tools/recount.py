@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ...document.charts import Axis, BarChart, Chart
 from ...document.document import Figure
 from ...document.numbers import Quantity, format_amount
 from ...document.table import Table
@@ -83,6 +84,10 @@ class Recount(ResultTable):
             Figure("Macs", "MACs", Quantity.COUNT, self._profile.root["total_macs"]),
             Figure(self._tool.name.capitalize(), f"By {self._tool.name}", Quantity.COUNT, self.total),
         ]
+
+    def _charts(self) -> list[Chart]:
+        bars = [(record["operator"], abs(record["difference"])) for record in self._all_records if record["difference"]]
+        return [BarChart("Size of the difference", Axis("MACs", Quantity.COUNT), bars)] if bars else []
 
     def _caption(self) -> str:
         ours, theirs = (format_amount(Quantity.COUNT, figure.value) for figure in self._figures())

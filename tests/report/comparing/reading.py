@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import io
+import pickle
 import re
 
 import openpyxl
@@ -51,4 +52,5 @@ def reloaded(result, folder):
     assert type(again) is type(result)
     assert again.to_dict() == result.to_dict()
     assert again.to_latex() == result.to_latex()
+    assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
     return again

@@ -104,6 +104,11 @@ def test_a_missing_value_leaves_a_column_numeric(small, missing):
     assert marks(comparison)["b"] == {"Acc"}
 
 
+@pytest.mark.parametrize("heading", ["speedup", "throughput", "trainable_params", "group"])
+def test_an_extra_column_may_have_the_name_of_one_that_is_not_always_there(small, heading):
+    assert cells(compare({"a": small}, extra={heading: {"a": 7}}))[0][-1] == "7"
+
+
 def test_text_that_looks_like_a_number_stays_text(small):
     comparison = compare({"a": small, "b": small}, extra={"Version": {"a": "1.10", "b": "1.9"}})
     assert comparison.to_dataframe().Version.tolist() == ["1.10", "1.9"]

@@ -8,7 +8,7 @@ from moduleprofiler.analyzers.timing.clocks import HostClock
 
 from ...support.models import count, dense, mlp
 from ...support.tex import compile_in_paper
-from .reading import assert_every_format_has, reloaded
+from .reading import assert_every_format_has, cells, reloaded
 
 
 class Ticks:
@@ -89,6 +89,11 @@ def test_depth_and_type_keep_the_total(stages):
         stages.view(group_by="operator")
     with pytest.raises(OptionError, match="does not apply to a diff"):
         stages.view(fold=True)
+
+
+def test_hidden_types_stay_in_the_total(stages):
+    rows = {row[0]: row[1] for row in cells(stages, columns=["macs_delta"], hide=["Linear"])}
+    assert (rows["Other (3)"], rows["Total"]) == ("+48", "+48")
 
 
 def test_the_page_names_both_models_and_totals_each_stage(stages):

@@ -28,7 +28,7 @@ def test_a_transformers_formula(tmp_path):
     assert sweep.formula.confirmed_at["batch"] not in (1, 2)
     assert sweep.formula.confirmed_at["tokens"] not in (8, 16, 32)
     assert sweep.to_dataframe()[["batch", "tokens"]].values.tolist() == [[b, t] for b in (1, 2) for t in (8, 16, 32)]
-    assert len(sweep.plot().axes[0].lines) == 2
+    assert len(sweep.plot("MACs").axes[0].lines) == 2
     assert "confirmed at" in " ".join(compile_in_paper(sweep.to_latex(), tmp_path).split())
     assert reloaded(sweep.view(top=2), tmp_path).formula == sweep.formula
 
