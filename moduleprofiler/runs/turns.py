@@ -18,10 +18,19 @@ _ROBUST_ROUNDS, _MOST_BUDGETS = 20, 4
 _TURN_MS, _MOST_IN_TURN = 3.0, 15
 # A run shorter than this is slowed by what the previous model left in the processor's caches.
 _COLD_MS = 50.0
+_PROBES, _PROBING_MS = 5, 500.0
 
 
 def _share_done(rounds: int, budgets_spent: float) -> float:
     return min(budgets_spent, rounds / LEAST_ROUNDS, max(rounds / _ROBUST_ROUNDS, budgets_spent / _MOST_BUDGETS))
+
+
+def _undisturbed_ms(run: Callable[[], float], agree: Callable[[float], float]) -> float:
+    """One interrupted run would make a quick model seem slow, and its turns too short to outvote the next one."""
+    samples = [agree(run())]
+    while len(samples) < _PROBES and sum(samples) < _PROBING_MS:
+        samples.append(agree(run()))
+    return max(min(samples), 1e-6)
 
 
 def take_turns(
@@ -34,7 +43,7 @@ def take_turns(
 
     The number of rounds never depends on the differences seen, which would make chance ones look real.
     """
-    typical = {name: max(agree(run()), 1e-6) for name, run in runs.items()}
+    typical = {name: _undisturbed_ms(run, agree) for name, run in runs.items()}
     # One length for all, since the median of a longer turn is further from the slow tail.
     length = 1 if schedule.iterations else min(math.ceil(_TURN_MS / max(typical.values())), _MOST_IN_TURN)
     turns: dict[str, list[list[float]]] = {name: [] for name in runs}
