@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import textwrap
 from typing import Any
 
 import matplotlib
@@ -9,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from ..document.charts import Axis, BarChart, Chart, PointChart, RooflineChart
+from ..document.charts import Axis, BarChart, Chart, PointChart, RooflineChart, RooflinePoint
 from ..document.document import Document
 from ..document.numbers import NumberFormat, Quantity, column_format, format_amount
 from ..document.text import printable, shortened
@@ -21,7 +22,10 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _MARKERS = "osD^vPX*"
 _FONT_SIZE = 8
 _WIDTH_INCHES = 5.0
+_TITLE_LETTERS = 70
 _MOST_LABELLED_POINTS = 5
+# In FLOPs per byte. Work that only copies lies many decades further left, and would squeeze the rest into a corner.
+_LEAST_INTENSITY = 0.01
 
 
 class PrintableFigure(Figure):
@@ -108,51 +112,64 @@ def _draw_points(axes: Axes, chart: PointChart) -> None:
     axes.grid(color="#e3e3e3", linewidth=0.6)
 
 
-def _draw_roofline(axes: Axes, chart: RooflineChart) -> None:
-    points = sorted((p for p in chart.points if p.intensity > 0 and p.rate > 0), key=lambda point: -point.share)
-    across = [*(point.intensity for point in points), *(peak / chart.bandwidth for peak in chart.roofs.values())]
-    left, right = min(across, default=1) / 3, max(across, default=1) * 8
-    small: dict[str, Any] = {"textcoords": "offset points", "fontsize": _FONT_SIZE - 1}
-    # Types with one peak share a roof, or their labels would lie on each other.
-    for peak in dict.fromkeys(chart.roofs.values()):
-        axes.plot([left, peak / chart.bandwidth, right], [left * chart.bandwidth, peak, peak], color="#555", lw=1)
-        names = ", ".join(name for name, other in chart.roofs.items() if other == peak)
-        label = f"{_literal(names, 30)}: {format_amount(Quantity.FLOP_RATE, peak)}"
-        axes.annotate(label, (right, peak), (-2, 2), ha="right", color="#555", **small)
-    groups = sorted({point.group for point in points})
-    for group, colour, marker in zip(groups, itertools.cycle(_COLOURS), itertools.cycle(_MARKERS)):
-        xs, ys, areas = zip(
-            *((p.intensity, p.rate, 8 + 350 * p.share) for p in points if p.group == group), strict=True
-        )
-        axes.scatter(xs, ys, areas, colour, marker=marker, alpha=0.65, linewidths=0, zorder=3)
-        axes.plot([], [], marker, color=colour, markersize=5, label=_literal(group, 28))
-    axes.set(xscale="log", yscale="log", xlim=(left, right))
-    axes.set_ylim(top=axes.get_ylim()[1] * 2)
+def _label_largest(axes: Axes, points: list[RooflinePoint]) -> None:
+    """Below each point, where the roofs are not, and only where there is room."""
     taken: list[tuple[float, float]] = []
     for point in points[:_MOST_LABELLED_POINTS]:
         x, y = (axes.transScale + axes.transLimits).transform((point.intensity, point.rate))
-        if all(abs(x - other_x) > 0.3 or abs(y - other_y) > 0.06 for other_x, other_y in taken):
+        if all(abs(x - other_x) > 0.35 or abs(y - other_y) > 0.06 for other_x, other_y in taken):
             taken.append((x, y))
-            side, align = (1, "left") if x < 0.7 else (-1, "right")
-            axes.annotate(_literal(point.label, 28), (point.intensity, point.rate), (5 * side, -11), ha=align, **small)
-    if groups:
-        axes.legend(fontsize=_FONT_SIZE - 1, frameon=False, loc="lower right")
+            side, align = (1, "left") if x < 0.6 else (-1, "right")
+            place: dict[str, Any] = {"textcoords": "offset points", "ha": align, "fontsize": _FONT_SIZE - 1}
+            line = {"arrowstyle": "-", "linewidth": 0.4, "color": "#555"}
+            axes.annotate(
+                _literal(point.label, 32), (point.intensity, point.rate), (8 * side, -22), arrowprops=line, **place
+            )
+
+
+def _draw_roofline(axes: Axes, chart: RooflineChart) -> None:
+    points = sorted((p for p in chart.points if p.intensity >= _LEAST_INTENSITY and p.rate > 0), key=lambda p: -p.share)
+    across = [*(point.intensity for point in points), *(peak / chart.bandwidth for peak in chart.roofs.values())]
+    left, right = min(across, default=1) / 3, max(across, default=1) * 4
+    for peak, style in zip(sorted(set(chart.roofs.values()), reverse=True), itertools.cycle(("-", "--", ":"))):
+        names = ", ".join(name for name, other in chart.roofs.items() if other == peak)
+        label = f"{_literal(names, 30)}: {format_amount(Quantity.FLOP_RATE, peak)}"
+        corners = [left, peak / chart.bandwidth, right], [left * chart.bandwidth, peak, peak]
+        axes.plot(*corners, style, color="#555", linewidth=1, label=label)
+    groups = sorted({point.group for point in points})
+    for group, colour, marker in zip(groups, itertools.cycle(_COLOURS), itertools.cycle(_MARKERS)):
+        members = [point for point in points if point.group == group]
+        xs, ys, areas = zip(*((p.intensity, p.rate, 8 + 350 * p.share) for p in members), strict=True)
+        axes.scatter(xs, ys, areas, colour, marker=marker, alpha=0.65, linewidths=0, zorder=3)
+        axes.plot([], [], marker, color=colour, markersize=5, label=_literal(group, 28))
+    axes.set(xscale="log", yscale="log", xlim=(left, right))
+    axes.set_ylim(bottom=axes.get_ylim()[0] / 4)
+    _label_largest(axes, points)
+    axes.legend(fontsize=_FONT_SIZE - 1, frameon=False, loc="lower right")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value / 1e12:g}"))
-    axes.set_xlabel("Intensity (FLOP/B); a marker's area is its share of the time", fontsize=_FONT_SIZE)
+    hidden = sum(point.share for point in chart.points) - sum(point.share for point in points)
+    remark = f"; {hidden:.0%} of it is left of the chart" if hidden >= 0.005 else ""
+    axes.set_xlabel(f"Intensity (FLOP/B)\nA marker's area is its share of the time{remark}", fontsize=_FONT_SIZE)
     axes.set_ylabel("Rate (TFLOP/s)", fontsize=_FONT_SIZE)
     axes.grid(color="#e3e3e3", linewidth=0.6)
+
+
+def _title(chart: Chart) -> str:
+    lines = textwrap.wrap(printable(chart.title), _TITLE_LETTERS, max_lines=2, placeholder="…")
+    return "\n".join(_literal(line, _TITLE_LETTERS) for line in lines)
 
 
 def draw(chart: Chart, ax: Axes | None = None) -> Figure:
     """Draw on the user's axes, or on a new figure. Either way, return the whole figure."""
     if ax is None:
         height = 0.85 + 0.21 * max(len(chart.bars), 2) if isinstance(chart, BarChart) else 2.9
+        height += 0.15 * _title(chart).count("\n")
         figure: Figure = PrintableFigure(figsize=(_WIDTH_INCHES, height), layout="constrained")
-        figure.suptitle(_literal(chart.title), fontsize=_FONT_SIZE + 1, x=0.015, ha="left")
+        figure.suptitle(_title(chart), fontsize=_FONT_SIZE + 1, x=0.015, ha="left")
         ax = figure.add_subplot()
     elif isinstance(ax, Axes):
-        ax.set_title(_literal(chart.title), fontsize=_FONT_SIZE + 1)
+        ax.set_title(_title(chart), fontsize=_FONT_SIZE + 1)
         figure = ax.figure.figure  # The axes may lie in a subfigure.
     else:
         raise OptionError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")

@@ -25,7 +25,7 @@ def where(modules: Sequence[str]) -> str:
     names = [
         name if name != ROOT else "the model's own code"
         for members in groups.values()
-        for name in ([_pattern(members)] if len(members) > 2 else members)
+        for name in ([_pattern(members)] if len(members) > 3 else members)
     ]
     if len(names) == len(modules):
         return " and ".join(names) if len(names) == 2 else listed(names, 2 + (len(names) == 3))

@@ -21,8 +21,9 @@ from .record_rows import pick_columns
 KINDS = ("modules", "types", "operators", "kernels", "collectives", "memory", "peak")
 _ALIASES = {"time": "time_ms", "memory": "allocated_bytes", "parameters": "params"}
 _TOP = 12
-# More changes of phase than this, as with accumulated gradients, would crowd their labels.
-_MOST_STRETCHES = 7
+# More changes of phase than this, as with accumulated gradients, would hide the curve.
+_MOST_PHASES = 20
+_SHORTEST_NAMED = 0.08
 
 
 def _axis(column: Column) -> Axis:
@@ -71,32 +72,39 @@ def _operator_bars(data: ProfileData, options: ViewOptions, table: str, by: str 
 def _memory_over_run(data: ProfileData) -> PointChart:
     timeline = data.memory_timeline or [TimelinePoint(0, 0, data.root["module"])]
     top = max(timeline, key=lambda point: point.held_bytes)
-    starts = [next(points) for _, points in itertools.groupby(timeline, key=_stretch_of)]
+    text = f"{format_amount(Quantity.BYTES, top.held_bytes)} in {_named(data, top.module)}"
     return PointChart(
         "Memory over the run",
         Axis("Operators run", Quantity.TALLY),
         Axis("Held by tensors made in the run", Quantity.BYTES),
         {"": [(point.operator_number, point.held_bytes) for point in timeline]},
         style="steps",
-        callouts=[
-            (top.operator_number, top.held_bytes, f"{format_amount(Quantity.BYTES, top.held_bytes)} in {top.module}")
-        ],
+        callouts=[(top.operator_number, top.held_bytes, text)],
         point_labels=[point.module for point in timeline],
-        stretches=[
-            (point.operator_number, _stretch_of(point)) for point in starts if 1 < len(starts) <= _MOST_STRETCHES
-        ],
+        stretches=_phases(timeline),
     )
 
 
-def _stretch_of(point: TimelinePoint) -> str:
-    return BACKWARD if point.phase == RECOMPUTE else point.phase or ""
+def _named(data: ProfileData, module: str) -> str:
+    return data.name if module == data.root["module"] else module
+
+
+def _phases(timeline: list[TimelinePoint]) -> list[tuple[float, str]]:
+    """Where each starts. One that is too short for its name has none."""
+    runs = itertools.groupby(timeline, key=lambda point: BACKWARD if point.phase == RECOMPUTE else point.phase or "")
+    phases = [(name, list(points)) for name, points in runs]
+    if not 1 < len(phases) <= _MOST_PHASES:
+        return []
+    return [
+        (points[0].operator_number, name * (len(points) >= _SHORTEST_NAMED * len(timeline))) for name, points in phases
+    ]
 
 
 def _peak_parts(data: ProfileData) -> BarChart:
     peak, total = data.memory.at_peak, data.memory.peak_bytes
     if peak is None:
         raise OptionError("This report was saved by a release that did not break the peak down. Profile again.")
-    moment = "the optimizer's step" if peak.phase == OPTIMIZER else peak.module
+    moment = "the optimizer's step" if peak.phase == OPTIMIZER else _named(data, peak.module)
     moment += f" ({peak.phase})" if data.is_training_step and peak.phase != OPTIMIZER else ""
     bars: list[tuple[str, float]] = [(name, amount) for name, amount in peak.parts.items() if amount]
     title = f"The peak: {format_amount(Quantity.BYTES, total)}, in {moment}"

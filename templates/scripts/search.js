@@ -23,8 +23,8 @@ function readTexts(tree, data) {
   const searched = tree.columns.flatMap((column, index) => index && column.isSearched ? [index] : []);
   const typeColumn = tree.columns.findIndex((column) => column.key === "type");
   for (const node of tree.nodes) {
-    const { cells } = node.row;
-    const shownType = cells[typeColumn]?.textContent ?? "";
+    const { cells, dataset } = node.row;
+    const shownType = cells[typeColumn]?.textContent ?? dataset.type ?? "";
     // A row that only gathers like blocks is not one of them: "[Conv2d, ReLU] ×3" must not count ReLU as Conv2d.
     const gathers = node.isGroup && node.module === undefined && / ×\d+$/.test(shownType);
     const detail = detailOf(node, data);

@@ -50,7 +50,8 @@ function startTable(root, tree, data, view, choose) {
     const isFlat = state.rows === "layers";
     row.hidden = false;
     row.cells[0].title = node.key;
-    label.textContent = isFlat ? node.key : node.label;
+    const text = isFlat ? node.key : node.label;
+    if (label.textContent !== text) label.textContent = text;
     label.previousElementSibling?.setAttribute("aria-expanded", isOpen(node));
     if (data.modules.names.length && node.role !== "detail") row.tabIndex = 0;
     const isChosen = node === chosen || (isFlat && chosen && chosen !== tree.top && isInside(node, chosen));
@@ -67,7 +68,8 @@ function startTable(root, tree, data, view, choose) {
     const focused = document.activeElement;
     const focusedNode = nodeOfRow.get(focused?.closest("tr"));
     const rows = listed.slice(first, last).map((node) => rowOf(node, state, isOpen, chosen));
-    table.tBodies[0].replaceChildren(...rows);
+    const body = table.tBodies[0];
+    if (rows.length !== body.rows.length || rows.some((row, index) => row !== body.rows[index])) body.replaceChildren(...rows);
     const isSearching = Boolean(state.q.trim());
     if (table.tFoot) {
       const footer = isSearching ? partialRow(tree, tree.top) : tree.top.row;

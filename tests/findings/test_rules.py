@@ -266,7 +266,7 @@ def test_saved_activations_at_the_peak():
     # Each block keeps 16 MiB from its Tanh, and each but the last its 1 MiB result.
     assert finding.evidence["bytes"] == pytest.approx((8 * 16 + 7) * MIB, abs=MIB)
     assert {"0.1", "3.1", "7.1"} <= set(finding.modules)
-    assert "memory-peak" not in codes(after)
+    assert all("saved" not in finding.text for finding in after.findings())
     assert before.memory.peak_bytes - after.memory.peak_bytes == pytest.approx(7 * 16 * MIB, rel=0.05)
 
 

@@ -15,7 +15,7 @@ from .charts import chart_markup
 from .script_data import script_data, unit_names
 
 # The script shows more on request. A browser lays out this many rows without a pause.
-_MOST_ROWS_AT_FIRST = 500
+_MOST_ROWS_AT_FIRST = 250
 _MOST_FINDINGS_AT_FIRST = 3
 
 

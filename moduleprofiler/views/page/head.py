@@ -8,7 +8,7 @@ from .. import context
 
 def run_of(data: ProfileData, label: str = "") -> Run:
     if data.environment.get("dry_run"):
-        how = "Dry run, on shapes alone"
+        how = "Counted on shapes alone"
     else:
         is_timed = data.latency is not None or data.root["total_time_ms"] is not None
         how = f"{'Timed' if is_timed else 'Counted'} on {context.hardware_text(data)}"

@@ -228,17 +228,17 @@ def test_reports_in_a_notebook_keep_to_themselves(visit, resnet):
 @functools.cache
 def long_page():
     with torch.device("meta"):
-        model = Net(lambda net, x: x, **{f"b{block}": mlp(4, 2 + block % 29, 4) for block in range(300)})
+        model = Net(lambda net, x: x, **{f"b{block}": mlp(4, 2 + block % 29, 4) for block in range(150)})
     return count(model, randn(4)).to_html()
 
 
 def test_a_large_report_shows_a_page_of_rows_around_what_is_wanted(visit):
     page = visit(long_page(), "#open=all")
-    assert len(visible(page)) == 500
+    assert len(visible(page)) == 250
     page.click(".mp-more")
-    assert len(visible(page)) == 1000
-    page = visit(long_page(), "#open=all&module=b299.2")
-    assert visible(page)[-1] == "b299.2"
+    assert len(visible(page)) == 500
+    page = visit(long_page(), "#open=all&module=b149.2")
+    assert visible(page)[-1] == "b149.2"
     assert each(page, ".mp-earlier", "each.hidden") == [False]
 
 
@@ -279,7 +279,7 @@ def test_without_javascript_or_a_network_on_a_dark_phone(chromium, file_of):
     page.goto(address := file_of(resnet_page()))
     assert page.locator(".mp-group-row[data-name='layer4']").is_visible()
     assert not page.locator(".mp-search").is_visible()
-    page.get_by_label("Show every module").check()
+    page.get_by_label("Show every row").check()
     assert page.locator("tr[data-name='layer4.1.conv2']").is_visible()
     assert page.locator(".mp-plot path").is_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
