@@ -8,8 +8,10 @@ from .codec import Invalid
 from .columns import OWN, ROOT, SHAREABLE, Kind
 from .data import ProfileData, Record
 from .measures import Latency
-from .phases import FORWARD
+from .phases import BACKWARD, FORWARD, RECOMPUTE
 from .totals import parents_of, subtree_sums
+
+_PREFIXES = {FORWARD: "", BACKWARD: "backward_", RECOMPUTE: "backward_"}
 
 
 def _require(condition: object, problem: str) -> None:
@@ -45,16 +47,16 @@ def _check_totals(modules: Sequence[Record]) -> None:
 
 def _check_operators(data: ProfileData) -> None:
     names = {row["module"] for row in data.modules}
-    macs: Counter[str] = Counter()
-    flops: Counter[str] = Counter()
+    sums: Counter[tuple[str, str]] = Counter()
     for record in data.operators:
         _require(record["module"] in names, f"an operator is in the unknown module {record['module']!r}")
         _require(record["calls"] > 0, f"{record['operator']} has no calls")
-        if record["phase"] == FORWARD:
-            macs[record["module"]] += record["macs"] or 0
-            flops[record["module"]] += record["flops"] or 0
+        if (prefix := _PREFIXES.get(record["phase"])) is not None:
+            sums[record["module"], f"{prefix}macs"] += record["macs"] or 0
+            sums[record["module"], f"{prefix}flops"] += record["flops"] or 0
+    columns = ("macs", "flops", *(("backward_macs", "backward_flops") if data.is_training_step else ()))
     for row in data.modules:
-        agrees = (macs[row["module"]], flops[row["module"]]) == (row["macs"], row["flops"])
+        agrees = all(sums[row["module"], column] == row[column] for column in columns)
         _require(agrees, f"the operators of module {row['module']!r} do not add up to its counts")
 
 

@@ -114,10 +114,10 @@ def from_plain(raw: Any, source: str = "The data") -> ProfileData:
     with reading(source):
         if current["kind"] != "report":
             raise Invalid(f"a {current['kind']} stands where a report should")
-        hints = typing.get_type_hints(ProfileData) | {"modules": dict[str, dict[str, Any]], "module_order": list[str]}
-        fields = fields_decoder(hints)(current)
-        fields["modules"] = _modules(fields["modules"], fields.pop("module_order"))
-        data = ProfileData(**fields)
+        tree = fields_decoder({"modules": dict[str, dict[str, Any]], "module_order": list[str]})(current)
+        modules = _modules(tree["modules"], tree["module_order"])
+        hints = {name: hint for name, hint in typing.get_type_hints(ProfileData).items() if name != "modules"}
+        data = ProfileData(modules=modules, **fields_decoder(hints)(current))
         check_consistent(data)
     return data
 

@@ -178,3 +178,14 @@ def test_neither_a_crash_nor_tracing_changes_the_model():
     profiler.trace_io_sizes(model, randn(3, 4))
     assert (set(vars(model[0])), model[0]._forward_hooks) == (attributes, {})
     assert (model[1].running_mean.tolist(), model[1].num_batches_tracked) == ([0] * 4, 0)
+
+
+def test_settings_by_position_are_in_the_order_of_0_0_4():
+    ops = {nn.ReLU: lambda *_: 7}
+    profiler = ModuleProfiler("a", "b", "c", "d", "e", None, ops, None, "%H", False)
+    assert (profiler.ops_fn_map, profiler.ts_fmt) == (ops, "%H")
+    assert profiler.estimate_ops(nn.ReLU(), torch.ones(1))["__root__"]["ops"] == 7
+    profiler.ops_fn_map = {nn.ReLU: lambda *_: 8}
+    assert profiler.estimate_ops_df(nn.ReLU(), torch.ones(1)).ops.tolist() == [8]
+    with pytest.raises(TypeError, match=r"profile\(model, x\)"):
+        ModuleProfiler(nn.ReLU())

@@ -5,6 +5,7 @@ import random
 import socket
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -98,6 +99,49 @@ def test_damaged_files(damage, message, tmp_path):
     (tmp_path / "r.json").write_text(damage(SAMPLES[0].read_text()))
     with pytest.raises(ReportFileError, match=message):
         load(tmp_path / "r.json")
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "message"),
+    [
+        (("modules", "0", "total_macs"), 999, "total of module '0'"),
+        (("modules", "0", "total_time_ms"), 1e9, "total of module '0'"),
+        (("modules", "2", "params"), None, "'params' of module '2' is None"),
+        (("operators", 1, "calls"), "1", r"'calls' in \['operators'\]\[1\] is '1', not a whole number"),
+        (("operators", 1, "macs"), 7, "operators of module"),
+        (("operators", 1, "phase"), "later", "one of 'forward'"),
+        (("latency", "median_ms"), 1e9, "median of its samples"),
+        (("memory_timeline", 0), [1], "a list of 4"),
+        (("memory", "peak_bytes"), 1, "peak does not add up"),
+        (("kind",), "forecast", "Upgrade"),
+    ],
+)
+def test_every_row_is_checked(place, value, message, tmp_path):
+    holder = saved = json.loads(SAMPLES[-1].read_text())
+    for key in place[:-1]:
+        holder = holder[key]
+    holder[place[-1]] = value
+    (tmp_path / "r.json").write_text(json.dumps(saved))
+    with pytest.raises(ReportFileError, match=message):
+        load(tmp_path / "r.json")
+
+
+def test_notes_of_version_1_get_their_codes(tmp_path):
+    notes = [
+        {"topic": "counts", "text": "Only chosen submodules were recorded, so the totals are not the whole model's."}
+    ]
+    (tmp_path / "r.json").write_text(json.dumps(json.loads(SAMPLES[0].read_text()) | {"notes": notes}))
+    (note,) = load(tmp_path / "r.json").data.notes
+    assert (note.code, note.severity, note.text) == ("partial-recording", "warning", notes[0]["text"])
+
+
+def test_loading_allocates_by_the_files_size():
+    load(SAMPLES[0])
+    tracemalloc.start()
+    load(SAMPLES[0])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**22
 
 
 def test_a_file_past_the_size_limit_is_not_read(tmp_path):

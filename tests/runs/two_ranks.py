@@ -66,6 +66,8 @@ def fully_sharded(mesh, x):
     scattered = report.collectives()[lambda frame: frame.operator.str.contains("reduce_scatter")]
     assert scattered.communicated_bytes.sum() == 4 * PARAMS
     assert report.memory.gradient_bytes == 2 * PARAMS
+    # Its shard, and at least one layer's whole weights.
+    assert 2 * PARAMS < report.memory.at_peak.weight_bytes <= (2 + 4) * PARAMS
     torch.testing.assert_close(model(x), mlp()(x))
 
 

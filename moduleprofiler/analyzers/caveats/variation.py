@@ -56,6 +56,12 @@ class VariationAnalyzer(Analyzer):
         is_touched = not self._by_chance.isdisjoint(call.input_storages)
         if is_touched and operator.needs_values and operator.name != "aten::index" and (row := self._row()) is not None:
             self._deciders[row] = None
+        # Noise that is mixed into the data decides nothing.
+        others = (
+            t for t, storage in zip(call.inputs, call.input_storages, strict=True) if storage not in self._by_chance
+        )
+        if is_touched and call.outputs and call.out.is_floating_point():
+            is_touched = not any(tensor.is_floating_point() and tensor.dim() > 1 for tensor in others)
         # Attention and dropout are marked as random even when they are switched off.
         is_draw = operator.is_random and not operator.positions.keys() & {"dropout_p", "dropout", "train"}
         for tensor, storage in zip(call.outputs, call.output_storages, strict=True):

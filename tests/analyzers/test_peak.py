@@ -1,0 +1,109 @@
+"""The peak, and the parts that it is made of."""
+
+import random
+
+import pytest
+import torch
+from torch import nn
+
+from moduleprofiler import ModuleProfiler
+
+from ..support.models import Net, count, dense, dry, random_tree, total
+
+counting = ModuleProfiler(timing=False, strict=True)
+MATRIX = 64 * 64 * 4
+
+
+@pytest.mark.parametrize("profile", [count, dry])
+def test_a_cache_that_is_replaced_is_held_once(profile):
+    def grow(_, cache):
+        for layer in range(len(cache)):
+            cache[layer] = torch.cat([cache[layer], cache[layer][:1]])
+
+    memory = profile(Net(grow), [torch.ones(100) for _ in range(8)]).memory
+    assert memory.peak_bytes == 4 * (8 * 101 + 100)
+    kept = profile(Net(lambda _, cache: [torch.cat([t, t[:1]]) for t in cache]), [torch.ones(100) for _ in range(8)])
+    assert kept.memory.peak_bytes == 4 * 8 * (101 + 100)
+
+
+def test_an_input_made_in_the_call_counts_once():
+    model = nn.ReLU()
+    assert counting.profile_call(model, lambda: model(torch.ones(100))).memory.peak_bytes == 800
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_parts_add_up(seed):
+    model, x = nn.Sequential(dense(4, 4), random_tree(random.Random(seed))), torch.randn(300 * (seed % 2) + 2, 4)
+    report = counting.profile_training(model, lambda: model(x).sum(), torch.optim.Adam(model.parameters()))
+    memory, peak = report.memory, report.memory.at_peak
+    assert sum(peak.parts.values()) == memory.peak_bytes
+    assert min(peak.parts.values()) >= 0
+    assert (peak.weight_bytes, peak.optimizer_bytes) == (
+        memory.weight_bytes + memory.buffer_bytes,
+        memory.optimizer_bytes,
+    )
+    assert total(report, "held_at_peak_bytes") == peak.gradient_bytes + peak.saved_bytes + peak.temporary_bytes
+
+
+def test_the_peak_of_a_step_with_many_activations():
+    model, x = nn.Sequential(dense(2, 8), nn.Tanh(), dense(8, 8), nn.Tanh()), torch.ones(1000, 2)
+    peak = counting.profile_training(model, lambda: model(x).sum()).memory.at_peak
+    # In the second layer's backward pass: its saved input, the gradients in and out, the loss and its own gradient.
+    assert (peak.saved_bytes, peak.temporary_bytes, peak.gradient_bytes) == (32_000, 64_008, 256)
+    assert (peak.phase, peak.module, peak.input_bytes) == ("backward", "2", 8_000)
+
+
+def test_master_weights_are_the_optimizers():
+    model, x = dense(64, 64).bfloat16(), torch.ones(1, 64).bfloat16()
+    master = nn.Parameter(model.weight.detach().float())
+    memory = counting.profile_training(model, lambda: model(x).sum(), torch.optim.SGD([master], 0.1)).memory
+    assert memory.optimizer_bytes == MATRIX
+
+
+@pytest.mark.parametrize("returns", ["nothing", "a used loss", "a sum", "a new loss"])
+def test_a_step_may_run_its_own_backward(returns):
+    model, x = dense(8, 4), torch.ones(2, 8)
+
+    def step():
+        losses = [model(x).sum() for _ in range(3)]
+        for loss in losses:
+            loss.backward()
+        return {"a used loss": lambda: loss, "a sum": lambda: sum(losses), "a new loss": lambda: model(x).sum()}.get(
+            returns, lambda: None
+        )()
+
+    report = ModuleProfiler(iterations=2, warmup=0).profile_training(model, step)
+    assert total(report, "backward_macs") == (3 + (returns == "a new loss")) * 64
+    assert model.weight.grad is None
+
+
+def test_an_optimizer_with_a_closure():
+    model, x = dense(8, 4), torch.ones(2, 8)
+    before, optimizer = model.weight.clone(), torch.optim.LBFGS(model.parameters(), max_iter=2)
+    report = ModuleProfiler(iterations=2).profile_training(model, lambda: model(x).square().sum(), optimizer)
+    calls = report.data.root["calls"]
+    assert (report.macs, total(report, "backward_macs")) == (calls * 64, calls * 64)
+    assert report.operators().query("phase == 'optimizer'").macs.sum() > 0
+    assert torch.equal(model.weight, before)
+    assert not optimizer.state
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_record_notices_the_optimizer(first):
+    model, x = dense(64, 64), torch.ones(1, 64)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+
+    def step():
+        model(x).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    if not first:
+        step()
+    with ModuleProfiler(strict=True).record(model) as recording:
+        step()
+    report = recording.report
+    assert (report.memory.gradient_bytes, report.memory.optimizer_bytes) == (MATRIX, 2 * MATRIX + 4)
+    assert report.memory.peak_bytes // MATRIX == 4
+    assert (report.environment["optimizer"], report.flops) == ("AdamW", 2 * 64 * 64 + 64)
+    assert report.data.optimizer_time_ms is not None
