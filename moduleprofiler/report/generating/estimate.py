@@ -27,7 +27,7 @@ _COLUMNS = by_name(
     text("device", "Device"),
     text("origin", "Basis"),
     duration("first_token_ms", "First token", additive=False),
-    duration("token_ms", "Later tokens", additive=False),
+    duration("token_ms", "Per token", additive=False),
     real("tokens_per_second", "Tokens/s", Quantity.PLAIN),
     duration("latency_ms", "Est. time", additive=False),
     duration("low_ms", "Low", additive=False),

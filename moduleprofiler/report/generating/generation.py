@@ -8,7 +8,7 @@ from ...document.document import Figure
 from ...document.numbers import Quantity
 from ...document.table import Row, Table
 from ...records.columns import by_name, count, duration, memory, text
-from ...records.data import ProfileData, Record
+from ...records.data import Record
 from ...records.generation import GenerationData
 from ...views import context
 from ...views.fields import make_table
@@ -28,11 +28,6 @@ _COLUMNS = by_name(
     duration("latency_ms", "Latency", additive=False),
     memory("peak_bytes", "Peak memory", additive=False),
 )
-
-
-def _record(part: str, data: ProfileData) -> Record:
-    values = (part, data.root["total_macs"], data.root["total_flops"], data.median_ms, data.memory.peak_bytes)
-    return dict(zip(_COLUMNS, values, strict=True))
 
 
 class Generation(ResultTable):
@@ -67,13 +62,14 @@ class Generation(ResultTable):
         self.tokens_per_second = data.tokens_per_second(first, self.token_ms) if first else None
         """The batch's new tokens over the whole call."""
 
-        records = [_record("Prefill", data.prefill)]
-        if self.decode is not None:
-            records += [_record("First decode step", data.steps[1])] * (data.decode_steps > 1)
-            records.append(_record("Last decode step", self.decode.data))
-        whole_ms = first and first + data.decode_steps * (self.token_ms or 0)
-        whole = ("Whole generation", self.macs, self.flops, whole_ms, self.peak_bytes)
-        super().__init__([*records, dict(zip(_COLUMNS, whole, strict=True))], _COLUMNS)
+        steps, decoding_ms = data.decode_steps, self.token_ms and data.decode_steps * self.token_ms
+        decoding_peak = max((profile.memory.peak_bytes for profile in data.steps.values()), default=0)
+        rows = [
+            ("Prefill", self.prefill.macs, self.prefill.flops, first, data.prefill.memory.peak_bytes),
+            *[(f"{steps:,} decode step{'s' * (steps != 1)}", macs, flops, decoding_ms, decoding_peak)] * bool(steps),
+            ("Whole generation", self.macs, self.flops, first and first + (decoding_ms or 0), self.peak_bytes),
+        ]
+        super().__init__([dict(zip(_COLUMNS, row, strict=True)) for row in rows], _COLUMNS)
 
     def estimate(self, device: "DeviceLike | Iterable[DeviceLike]", execution: str = "eager") -> "GenerationEstimate":
         """Speed and fit on a device, or on each of a list.
@@ -93,7 +89,7 @@ class Generation(ResultTable):
         if timed:
             notes.append(
                 f"Median times on {context.hardware_text(self.data.prefill)}, without choosing tokens. "
-                "The whole is summed from the timed steps."
+                "Decoding is summed from the timed steps."
             )
         notes += [note.text for note in self.data.facts.notes if note.severity == "info"]
         rows = [Row(r, label=self._options.labels.get(r["part"])) for r in self._sorted_records()[: self._options.top]]
