@@ -80,7 +80,7 @@ class LatexExporter(Exporter):
         pages: list[tuple[Layout, list[Row], list[str]]] = []
         for layout in layouts:
             notes = layout.notes(document)
-            *earlier, last = paginate(layout, document.caption, notes)
+            *earlier, last = paginate(self._for_paging(layout), document.caption, notes)
             pages += [(layout, rows, []) for rows in earlier]
             pages.append((layout, last + layout.table.all_rows[len(layout.table.rows) :], notes))
         for number, (layout, rows, notes) in enumerate(pages):
@@ -90,6 +90,9 @@ class LatexExporter(Exporter):
             lines += [r"\par\smallskip", _notes_box(notes, layout.notes_width, "")] if notes else []
             # LaTeX can hold back only so many floats.
             yield self._float(layout, lines) + "\n\\clearpage" * (number % _FLOATS_IN_A_ROW == _FLOATS_IN_A_ROW - 1)
+
+    def _for_paging(self, layout: Layout) -> Layout:
+        return layout
 
     def _float(self, layout: Layout, lines: list[str]) -> str:
         is_wide = bool(self._wide) or layout.is_wide

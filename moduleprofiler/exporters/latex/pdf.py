@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from ...errors import ExportError
@@ -10,6 +11,8 @@ from ..printing.layout import Layout
 from .exporter import LatexExporter
 
 _MOST_SECONDS = 300
+# Somewhat less than the largest length that TeX can hold.
+_TALLEST = 12_000
 # pdfTeX's own commands, so that no class or package beyond LaTeX's core is needed.
 _SHIP_CROPPED = (
     r"\pdfpagewidth=\dimexpr\wd0+8pt\relax\pdfpageheight=\dimexpr\ht0+\dp0+8pt\relax"
@@ -18,7 +21,10 @@ _SHIP_CROPPED = (
 
 
 class CroppedLatex(LatexExporter):
-    """Each float is a page of its own size."""
+    """Each float is a page of its own size, however long."""
+
+    def _for_paging(self, layout: Layout) -> Layout:
+        return replace(layout, page=replace(layout.page, height=_TALLEST))
 
     def _float(self, layout: Layout, lines: list[str]) -> str:
         width = max(layout.width, layout.notes_width)

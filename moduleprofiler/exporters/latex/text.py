@@ -49,7 +49,7 @@ _ACCENTS = dict(
 
 # XeTeX and LuaTeX print a character that the font has, or that a package such as xeCJK or luatexja finds a font for.
 ANY_CHARACTER = (
-    r'\protected\def\mpchar#1{\ifnum0\ifdefined\Umathcode\iffontchar\font\string"#1 1\fi'
+    r'\providecommand{\mpchar}[1]{\ifnum0\ifdefined\Umathcode\iffontchar\font\string"#1 1\fi'
     r'\ifdefined\CJKfamily1\fi\ifdefined\ltjsetparameter1\fi\fi>0 \char\string"#1\relax\else{[}U+#1{]}\fi}'
 )
 

@@ -67,7 +67,7 @@ def _with_wrapped_text(layout: Layout, least_share: float, *, wraps_shapes: bool
         for position, field in enumerate(layout.table.fields)
         if field.format is None and (wraps_shapes or not field.holds_shapes)
     }
-    while not (narrowed := replace(layout, widths=widths)).fits(TIGHTEST):
+    while not (narrowed := replace(layout, widths=widths)).fits(layout.tightest):
         wide = [position for position, floor in floors.items() if widths[position] - 1 >= floor]
         if not wide:
             return None
@@ -93,7 +93,7 @@ def _fit(table: Table, limit: float, page: Page, least_share: float) -> Layout |
     for narrower in (*narrowings, _with_tight_names(narrowings[-1])):
         for layout in _layouts(narrower, limit, page):
             # Headings stay on one line only where the columns have room to breathe.
-            if layout.fits(TIGHTEST if any(len(lines) > 1 for lines in layout.headings) else 2 * TIGHT):
+            if layout.fits(layout.tightest if any(len(lines) > 1 for lines in layout.headings) else 2 * TIGHT):
                 return layout
     stacked = next(_layouts(narrower, limit, page, (3 if least_share else 4,)))
     tries = (_with_wrapped_text(stacked, least_share, wraps_shapes=wraps) for wraps in (False, True))

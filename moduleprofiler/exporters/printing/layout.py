@@ -13,6 +13,7 @@ INDENT = 6.0
 SAFETY = 1.5
 # Values of \tabcolsep: half the space between columns.
 TIGHTEST, TIGHT, LOOSEST = 1.75, 2.5, 6.0
+_TIGHTEST_BETWEEN_WORDS = 3.0
 _DEEPEST_INDENT = 5
 _TALL_BRACKETS = 14.0
 _NARROWEST_NOTES = 228.0
@@ -38,9 +39,13 @@ def stack_margin(stack: Stack, page: Page) -> float:
 
 
 def _stack_lines(line: str, most: float, font: Font) -> list[str]:
-    if font.width_of(line) <= most:
-        return [line]
-    return [piece for phrase in _BETWEEN_PHRASES.split(line) for piece in font.wrapped(phrase, most)]
+    lines: list[str] = []
+    for phrase in _BETWEEN_PHRASES.split(line):
+        if lines and font.width_of(f"{lines[-1]} {phrase}") <= most:
+            lines[-1] += f" {phrase}"
+        else:
+            lines += font.wrapped(phrase, most)
+    return [text.removesuffix(",") for text in lines]
 
 
 def narrowest_stacks(table: Table, field: Field, page: Page) -> float:
@@ -94,6 +99,11 @@ class Layout:
 
     def fits(self, padding: float = TIGHT) -> bool:
         return self.width_at(padding) <= self.limit - SAFETY
+
+    @property
+    def tightest(self) -> float:
+        """Columns of words need more space between them than numbers do."""
+        return _TIGHTEST_BETWEEN_WORDS if any(field.is_centred for field in self.table.fields) else TIGHTEST
 
     @property
     def padding(self) -> float:

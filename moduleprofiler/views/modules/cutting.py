@@ -1,7 +1,7 @@
 """Orders the lines of a table and cuts them to length. What is cut is left over, so the table still adds up."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ from ...document.table import Role
 from ...records.columns import Column
 from ..fields import sort_items
 from .block_values import SUMMED, BlockValues, own_name
-from .lines import Line, Lines, left_over
+from .lines import Line, Lines
 from .outline import Block, Cover, Outline
 
 # The share of the time that earns a module a row, even if it costs nothing else.
@@ -46,11 +46,7 @@ def _matters(block: Block, values: BlockValues) -> bool:
     return block.cover is Cover.SUBTREES and any(values.outline.modules[m]["total_params"] for m in block.members)
 
 
-def keeping(lines: Lines, kept: Sequence[Line], outline: Outline) -> Lines:
-    return replace(lines, shown=kept, left_over=left_over(outline, kept))
-
-
-def without(lines: Lines, is_hidden: Callable[[Line], bool], outline: Outline) -> Lines:
+def without(lines: Lines, is_hidden: Callable[[Line], bool]) -> Lines:
     """A hidden heading takes its lines with it, and a heading goes when none of its lines stays."""
     kept: list[Line] = []
     hidden_at = None
@@ -62,7 +58,7 @@ def without(lines: Lines, is_hidden: Callable[[Line], bool], outline: Outline) -
         following = kept[position + 1].indent if position + 1 < len(kept) else 0
         if kept[position].role is Role.GROUP and following <= kept[position].indent:
             del kept[position]
-    return keeping(lines, kept, outline)
+    return replace(lines, shown=kept)
 
 
 def flattened(lines: Lines, outline: Outline) -> Lines:
@@ -72,7 +68,7 @@ def flattened(lines: Lines, outline: Outline) -> Lines:
         return line.label if line.indent == 0 and line.block.name.startswith(outline.root.name) else line.block.name
 
     shown = [replace(line, indent=0, label=label(line)) for line in lines.shown if line.role is not Role.GROUP]
-    return Lines(shown, lines.left_over)
+    return Lines(shown)
 
 
 def ordered(lines: Lines, key: Callable[[Line], Any], column: Column, ascending: bool | None) -> Lines:
@@ -87,4 +83,4 @@ def largest(lines: Lines, count: int, values: BlockValues) -> Lines:
         return float(sum((values.of(line.block)[key] or 0) / total for key, total in totals.items()))
 
     kept = set(map(id, sorted(lines.shown, key=weight, reverse=True)[:count]))
-    return keeping(lines, [line for line in lines.shown if id(line) in kept], values.outline)
+    return replace(lines, shown=[line for line in lines.shown if id(line) in kept])

@@ -8,7 +8,7 @@ from ...document.text import listed
 from ..context import Remark
 from ..options import ViewOptions
 from .block_values import BlockValues, own_name
-from .lines import Lines
+from .lines import Lines, left_over
 from .outline import Cover
 from .rows import PARAMETER_COLUMNS, is_default, shared_parameters
 
@@ -16,7 +16,7 @@ from .rows import PARAMETER_COLUMNS, is_default, shared_parameters
 def _left_out(lines: Lines, values: BlockValues, has_other: bool) -> Iterator[Remark]:
     """The default table omits rows that nobody asked it to omit."""
     outline = values.outline
-    leaves = [outline.modules[index] for index in lines.left_over if not outline.children[index]]
+    leaves = [outline.modules[index] for index in left_over(lines, outline) if not outline.children[index]]
     if any(row["params"] or row["macs"] for row in leaves):
         return
     if any(row["flops"] for row in leaves):

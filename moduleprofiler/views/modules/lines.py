@@ -22,8 +22,6 @@ class Line:
 @dataclass(frozen=True)
 class Lines:
     shown: Sequence[Line]
-    # The modules whose own work is in no line.
-    left_over: Sequence[int] = ()
     # The module that labels are relative to.
     wrapper: str = ""
 
@@ -47,12 +45,12 @@ def tree_lines(root: Entry, values: BlockValues, manner: Manner) -> Lines:
     wrapper, own, _ = _look_through(root, only_single=True)
     shown = [line for part in wrapper.parts or () for line in _lines_of(part, 0, "", values, manner)]
     shown += _own_line(wrapper.block, own, 0, values, manner)
-    return Lines(shown, left_over(outline, shown), "" if wrapper is root else wrapper.block.name)
+    return Lines(shown, "" if wrapper is root else wrapper.block.name)
 
 
 def filtered_lines(tops: Sequence[Entry], values: BlockValues) -> Lines:
     shown = [line for entry in tops for line in _lines_of(entry, 0, "", values, Manner(is_filtered=True))]
-    return Lines(shown, left_over(values.outline, shown))
+    return Lines(shown)
 
 
 def type_lines(groups: Sequence[Block], tops: Sequence[Entry], outline: Outline) -> Lines:
@@ -63,10 +61,12 @@ def type_lines(groups: Sequence[Block], tops: Sequence[Entry], outline: Outline)
         if not all(map(outline.is_idle, group.members)):
             block = replace(group, members=[index for member in group.members for index in covered[member]])
             shown.append(Line(block, Role.ITEM, 0, group.label, owner=group))
-    return Lines(shown, left_over(outline, shown))
+    return Lines(shown)
 
 
-def left_over(outline: Outline, shown: Sequence[Line]) -> list[int]:
+def left_over(lines: Lines, outline: Outline) -> list[int]:
+    """The modules whose own work is in no line."""
+    shown = lines.shown
     covered = {index for line in shown if line.role is not Role.GROUP for index in outline.covered(line.block)}
     return [index for index in range(len(outline.modules)) if index not in covered]
 

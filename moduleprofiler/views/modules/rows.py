@@ -10,7 +10,7 @@ from ...records.data import Record
 from ..options import ViewOptions
 from . import cutting
 from .block_values import BlockValues, own_name, shown_column
-from .lines import Line, Lines, Manner, filtered_lines, tree_lines, type_lines
+from .lines import Line, Lines, Manner, filtered_lines, left_over, tree_lines, type_lines
 from .outline import Block, Cover, Outline
 from .selection import PAGE_ROWS, Entry, by_type, matching_rows, nest_rows, to_depth, to_fit
 
@@ -95,7 +95,7 @@ def _is_hidden(line: Line, outline: Outline, options: ViewOptions) -> bool:
 def module_lines(values: BlockValues, options: ViewOptions) -> Lines:
     outline, lines = values.outline, _built(values, options)
     if options.hide:
-        lines = cutting.without(lines, lambda line: _is_hidden(line, outline, options), outline)
+        lines = cutting.without(lines, lambda line: _is_hidden(line, outline, options))
     key = _sort_key(outline, options, values.names)
     if key is not None or options.top is not None:
         lines = cutting.flattened(lines, outline)
@@ -104,7 +104,7 @@ def module_lines(values: BlockValues, options: ViewOptions) -> Lines:
             lines, lambda line: _values_of(line, values, options).get(key), shown_column(key), options.ascending
         )
     if options.top is not None:
-        return cutting.keeping(lines, lines.shown[: options.top], outline)
+        return replace(lines, shown=lines.shown[: options.top])
     if len(lines.shown) > PAGE_ROWS and not replace(options, hide=()).selects_rows and options.fold is None:
         return cutting.largest(cutting.flattened(lines, outline), PAGE_ROWS - 1, values)
     return lines
@@ -152,7 +152,7 @@ def row_of(line: Line, values: BlockValues, options: ViewOptions) -> Row:
 
 def other_rows(lines: Lines, values: BlockValues) -> list[Row]:
     """A row for what is left over, if that costs anything."""
-    found = values.of(Block("Other", "Other", lines.left_over, cover=Cover.OWN))
+    found = values.of(Block("Other", "Other", left_over(lines, values.outline), cover=Cover.OWN))
     sums = {key: value for key, value in found.items() if own_name(key)}
     return [Row(sums, Role.OTHER, label="Other")] if values.has_cost(sums) else []
 

@@ -73,16 +73,16 @@ def to_fit(outline: Outline, values: BlockValues, count_rows: Callable[[Entry], 
         return None if run is None else str(outline.modules[run.members[0]]["type"])
 
     def is_dominant(entry: Entry) -> bool:
+        if max(share(entry, measure), share(entry, "params")) <= _DOMINANT:
+            return False
         # One stage among several of its kind stays closed like them, however large.
         if (kind := stage_type(entry)) is not None and sum(stage_type(other) == kind for other in closed) > 2:
             return False
-        in_run = (
-            len(entry.block.members) > 1 and not entry.block.is_run and len(outline.parts(entry.block, fold=True)) > 1
-        )
-        # A stage whose first block differs opens into that block and the others, which says little.
-        is_uneven = outline.as_stage(entry.block) is not None and len(outline.parts(entry.block, fold=True)) > 1
+        # It would open into a part of each repeat, or into a stage's first block and the others.
+        is_repeat = len(entry.block.members) > 1 and not entry.block.is_run
+        says_little = (is_repeat or outline.as_stage(entry.block)) and len(outline.parts(entry.block, fold=True)) > 1
         holds_the_weights = not is_repeated(entry) and share(entry, "params") > _DOMINANT_IN_RUN
-        return holds_the_weights or share(entry, measure) > (_DOMINANT_IN_RUN if in_run or is_uneven else _DOMINANT)
+        return holds_the_weights or share(entry, measure) > (_DOMINANT_IN_RUN if says_little else _DOMINANT)
 
     # The root opens whatever its size, and so does a wrapper's only child.
     wrapper = root
