@@ -27,7 +27,7 @@ sweep = mp.ModuleProfiler(timing=False, progress=False).sweep(model, lambda n: t
     "comparison": "mp.compare({'one': report, 'two': report})",
     "estimates": "report.estimate(['l4', 't4'])",
     "plot": "report.plot()",
-    "axes": "figure, axes = plt.subplots(1, 2); report.plot(ax=axes[1]); assert axes[1].patches and not axes[0].patches",
+    "axes": "_, (left, right) = plt.subplots(1, 2); report.plot(ax=right); assert right.patches and not left.patches",
 }
 
 

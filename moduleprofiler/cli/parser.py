@@ -61,8 +61,8 @@ def _continues(flag: str, value: str, word: str) -> bool:
     if word.startswith("-") or os.path.exists(word):
         return False
     if flag in ("-i", "--input"):
-        return re.fullmatch(r"[\d,xX×*]+[)\]]?([:=][\w.,=-]+)?", word) is not None
-    return flag in ("--columns", "--types", "--group-by", "--hide", "--units", "--extra") and value.endswith(",")
+        return re.fullmatch(r"[xX×*,]|[\d,xX×*]*\d[,xX×*]?[)\]]?([:=][\w.,=-]+)?", word) is not None
+    return flag in ("--columns", "--types", "--group-by", "--hide", "--units") and value.endswith(",")
 
 
 def _rejoined(words: Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Weights from a file, read without running any of its code."""
 
+import copy
 import pickle
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -65,18 +66,21 @@ def load_checkpoint(model: nn.Module, file: str) -> list[Note]:
     if not states:
         raise OptionError(f"{path} holds no named weights. Save model.state_dict().")
     state = max(states, key=lambda found: len(own.keys() & found.keys()))
-    is_empty = any(isinstance(value, Tensor) and value.is_meta for value in own.values())
+    if any(isinstance(value, Tensor) and value.is_meta for value in own.values()):
+        raise OptionError("This model is on the meta device, so it cannot take weights. Build it on the CPU.")
     # safetensors keeps tied weights under one of their names.
     found = {id(own[name]): value for name, value in state.items() if name in own}
-    state = {name: found[id(value)] for name, value in own.items() if id(value) in found} | dict(state)
-    if is_empty:
-        raise OptionError("This model is on the meta device, so it cannot take weights. Build it on the CPU.")
+    # Starting from the model's own keeps the versions that some modules check as they load.
+    whole = copy.copy(own)
+    whole.clear()
+    whole.update({name: found[id(value)] for name, value in own.items() if id(value) in found} | dict(state))
     try:
-        missing, unused = model.load_state_dict(state, strict=False)
+        missing, unused = model.load_state_dict(whole, strict=False)
     except RuntimeError as error:
         first = str(error).partition("\n")[2].strip().partition("\n")[0]
         raise OptionError(f"{path} does not fit this model: {first} See --arg.") from None
-    if missing:
+    # Older files lack this counter, which no computation reads.
+    if missing := [name for name in missing if not name.endswith("num_batches_tracked")]:
         others = f" It has {_some(unused)} instead." if unused else ""
         raise OptionError(f"{path} does not fit this model: it lacks {_some(missing)}.{others}")
     if unused:

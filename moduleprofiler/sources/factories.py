@@ -10,8 +10,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from torch import nn
-
 from ..capture.arguments import as_arguments
 from ..capture.execution import Arguments
 from ..capture.holders import as_model
@@ -47,8 +45,19 @@ def _import(place: str) -> ModuleType:
         raise OptionError(f"{place!r} is not a Python module, nor one of torchvision:, timm: and hf:.") from None
 
 
+def _is_built(value: object) -> bool:
+    """A model or a pipeline can be called too, and is no factory."""
+    if isinstance(value, functools.partial):
+        return False
+    try:
+        as_model(value)
+    except InputError:
+        return not callable(value)
+    return True
+
+
 def _made_by(source: str, factory: Any, keywords: dict[str, Any]) -> Any:
-    if isinstance(factory, nn.Module) or not callable(factory):
+    if _is_built(factory):
         if keywords:
             raise OptionError(f"{source} is a model that is built already, so --arg does not apply.")
         return factory

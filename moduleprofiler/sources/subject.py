@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import logging
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -54,6 +55,8 @@ def warning(code: str, text: str) -> Note:
 
 
 def require(library: str, install: str | None = None) -> Any:
+    # These libraries import optional ones, which log their own deprecations.
+    logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)
     try:
         return importlib.import_module(library)
     except ImportError as error:

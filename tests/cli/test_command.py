@@ -50,12 +50,12 @@ def test_a_users_own_file_writes_every_format(folder):
     assert load(folder / "r.json").to_dataframe().macs.tolist() == [0, 96, 0, 24]
 
 
-def test_a_model_from_the_hub():
+def test_a_model_from_the_hub(run):
     try:
         transformers.AutoConfig.from_pretrained("distilbert/distilgpt2")
     except OSError:
         pytest.skip("the Hugging Face hub cannot be reached")
-    root = root_of(installed("hf:distilbert/distilgpt2", "--prompt", "one two three", "--dry-run", "-f", "json"))
+    root = root_of(run("hf:distilbert/distilgpt2 --dry-run -f json --prompt", "one two three")[1])
     assert (root["total_params"], root["total_macs"]) == (81_912_576, 3 * 768 * (6 * (12 * 768 + 2 * 3) + 50257))
 
 

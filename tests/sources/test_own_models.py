@@ -28,6 +28,11 @@ class Speech(nn.Module):
         packed = nn.utils.rnn.pack_padded_sequence(x.mT, lengths, batch_first=True)
         return [self.rnn(packed)[1] for _ in range(passes)]
 
+class Pipeline:
+    def __init__(self): self.net = nn.Linear(4, 3)
+    def __call__(self, x): return self.net(self.net(x).repeat(1, 2)[:, :4])
+pipeline = Pipeline()
+
 def two():
     a, b = nn.Linear(4, 3), nn.Linear(3, 2)
     return {"a": a, "b": b}, lambda: b(a(torch.ones(5, 4)))
@@ -69,6 +74,11 @@ def test_values_of_inputs(folder):
 
 def test_several_models_and_a_function(saved):
     assert saved("nets.py:two --no-timing").to_dataframe().macs.tolist() == [0, 60, 30]
+
+
+@pytest.mark.parametrize("name", ["Pipeline", "pipeline"])
+def test_a_pipeline_is_called_with_the_inputs(saved, name):
+    assert saved(f"nets.py:{name} -i 5x4 --no-timing").to_dataframe().macs.tolist() == [0, 2 * 5 * 4 * 3]
 
 
 def test_a_home_folder_in_paths(saved, folder, monkeypatch):
@@ -137,3 +147,14 @@ def test_errors_name_their_cause(run, line, message):
     status, _, err = run(line)
     assert status == 2
     assert message in err
+
+
+def test_a_module_that_checks_its_version_loads():
+    class Versioned(nn.Linear):
+        def _load_from_state_dict(self, state, prefix, metadata, *rest):
+            assert metadata["version"] == 1
+            super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+    save_file({"weight": torch.full((1, 1), 3.0)}, "w.safetensors")
+    load_checkpoint(model := Versioned(1, 1, bias=False), "w.safetensors")
+    assert model.weight.item() == 3

@@ -15,13 +15,12 @@ from ..subject import Subject, build, dtype_named, loading_safely, remark, requi
 from .diffusers_inputs import DiffusersInputs
 from .place import Place
 from .quantization import stored_weights
-from .transformers_models import build_model, quiet_imports, quiet_transformers
+from .transformers_models import build_model, quiet_transformers
 
 _PROMPT = "a photograph of a lighthouse at dawn"
 
 
 def _quiet_diffusers() -> Any:
-    quiet_imports()
     diffusers = require("diffusers")
     diffusers.utils.logging.set_verbosity_error()
     diffusers.utils.logging.disable_progress_bar()

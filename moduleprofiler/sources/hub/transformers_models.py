@@ -1,6 +1,5 @@
 """Builds the transformers model that a config describes, with its own head."""
 
-import logging
 import re
 from typing import Any
 
@@ -15,13 +14,7 @@ from .quantization import stored_weights
 from .transformers_inputs import TransformersInputs
 
 
-def quiet_imports() -> None:
-    """These libraries import optional ones, which log their own deprecations."""
-    logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)
-
-
 def quiet_transformers() -> Any:
-    quiet_imports()
     transformers = require("transformers")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
