@@ -9,23 +9,22 @@ from ..document.numbers import Quantity, format_amount
 from ..document.table import Table
 from ..findings.finding import Finding
 from ..findings.rules import findings_of
-from ..records.columns import MODULE_COLUMNS, Column
+from ..records.columns import Column
 from ..records.data import ProfileData, Record
 from ..records.saving import plain_records, to_plain
 from ..views import context, measures, plots
 from ..views.architecture import architecture_records, architecture_table
 from ..views.display import presented
-from ..views.fields import chosen_records, data_table
+from ..views.fields import data_table
 from ..views.frames import to_frame
-from ..views.modules.block_values import shown_column
-from ..views.modules.estimated import is_estimate, with_estimates
 from ..views.modules.outline import Outline
-from ..views.modules.tables import USUAL_COLUMNS, column_names, module_table
+from ..views.modules.tables import USUAL_COLUMNS, module_records, module_table
 from ..views.operator_tables import Listing, chosen_listing, listing, listing_table, shown_columns
 from ..views.options import ViewOptions
 from ..views.page.explorer import explorer_of
 from ..views.page.head import advice_of
 from ..views.page.page import page_of
+from ..views.record_rows import unhidden
 from .exportable import Exportable
 
 if TYPE_CHECKING:
@@ -72,19 +71,15 @@ class View(Exportable):
     def _records(self) -> tuple[list[Record], list[Column]]:
         data, options = self._data, self._options
         if options.table == "architecture":
-            return architecture_records(data, options)
-        if options.table != "modules":
+            records, columns = architecture_records(data, options)
+        elif options.table == "modules":
+            records, columns = module_records(data, self._outline, options, lambda: self._table)
+        else:
             chosen = chosen_listing(data, options)
-            return chosen.records[: options.top], shown_columns(chosen, options, list(chosen.columns))
-        names = column_names(data, options)
-        if not replace(options, hide=()).selects_rows and not any(
-            options.hides(r["module"], r["type"]) for r in data.modules if options.hide
-        ):
-            records, columns = with_estimates(self._outline) if is_estimate(data) else (data.modules, MODULE_COLUMNS)
-            if options.columns is None or set(names) <= set(columns):
-                return records, [columns[name] for name in (names if options.columns else columns)]
-        records = [{name: record.get(name) for name in names} for record in chosen_records(self._table)]
-        return records, list(map(shown_column, names))
+            records = unhidden(chosen.records, options, "module", "operator")[: options.top]
+            columns = shown_columns(chosen, options, list(chosen.columns))
+        hidden = {name.lower() for name in options.hide}
+        return records, [column for column in columns if column is columns[0] or column.name not in hidden]
 
     def to_dataframe(self) -> "pd.DataFrame":
         """One row for each module. If the view chooses rows, those rows with the totals that documents show."""

@@ -11,6 +11,7 @@ from ..document.page import Explorer
 from ..document.table import Field, Table
 from ..errors import OptionError, unknown_choice
 from .fields import values_in
+from .modules.block_values import SUMMED
 from .options import ViewOptions
 
 T = TypeVar("T")
@@ -98,7 +99,7 @@ def _check_columns(document: Document, options: ViewOptions, others: list[str]) 
 
 def presented(document: Document, options: ViewOptions) -> Document:
     """The document with `units`, `digits`, `notes`, `batch_axis` and hidden columns applied to all its tables."""
-    _check_columns(document, options, ["params", "macs", "flops", "time_ms", "latency_ms"])
+    _check_columns(document, options, [*SUMMED, "latency_ms"])
     main = functools.partial(displayed, options=options, warnings=document.warnings)
     further = functools.partial(displayed, options=replace(options, notes=None), warnings=[])
 

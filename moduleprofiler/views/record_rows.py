@@ -1,7 +1,6 @@
 """Tables of flat records, such as operators: grouping, sorting and the top N."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import zip_longest
 
 from ..document.table import Role, Row, Table
 from ..errors import unknown_choice
@@ -45,6 +44,13 @@ def sort_records(
     return sort_items(records, lambda record: record[column.name], column, ascending)
 
 
+def unhidden(records: list[Record], options: ViewOptions, *keys: str) -> list[Record]:
+    """Those that `hide` does not match in any of these columns."""
+    if not options.hide:
+        return records
+    return [record for record in records if not options.hides(*(str(record[key]) for key in keys if key in record))]
+
+
 def _sum_row(records: list[Record], columns: list[Column], role: Role, label: str) -> Row:
     return Row(
         {c.name: sum_known(record[c.name] for record in records) for c in columns if c.additive}, role, label=label
@@ -64,9 +70,7 @@ def records_table(
 ) -> Table:
     """The first `top` records. If any column can be summed, a line holds the rest, and a footer the total."""
     first = columns[0].name
-    names = [name for name in (first, "operator") if name in (records[0] if records else ())]
-    hidden = [options.hides(*(str(record[name]) for name in names)) for record in records] if options.hide else []
-    shown = [record for record, hides in zip_longest(records, hidden) if not hides][:top]
+    shown = unhidden(records, options, first, "operator")[:top]
     rows = [Row(record, label=options.labels.get(record[first])) for record in shown]
     footer = None
     if any(column.additive for column in columns) and columns[0].quantity is None:

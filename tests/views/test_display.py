@@ -99,7 +99,8 @@ def test_hidden_rows_go_into_other(report):
         ["Total", "2.06"],
     ]
     assert "Output" not in grid(report, hide="output_shapes")[0]
-    assert "act" not in report.view(hide=nn.ReLU).to_dataframe().module.tolist()
+    frame = report.view(hide=[nn.ReLU, "flops"]).to_dataframe()
+    assert (frame.module.tolist(), "flops" in frame) == (["__root__", "wide", "drop", "same", "narrow"], False)
     assert "aten::relu" not in report.to_markdown(table="operators", hide="aten::relu")
 
 

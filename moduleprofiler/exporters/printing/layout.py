@@ -121,7 +121,13 @@ class Layout:
 
     @property
     def notes_width(self) -> float:
-        return min(max(self.width, _NARROWEST_NOTES * self.page.font.size / 8), self.limit - SAFETY)
+        """That of the table, unless its note needs more."""
+        table, font = self.table, self.page.font
+        note = " ".join(table.notes if table.brief_notes is None else table.brief_notes)
+        least = _NARROWEST_NOTES * font.size / 8
+        if self.width >= 0.7 * least and font.lines_in(note, self.width) <= _NOTE_LINES:
+            return self.width
+        return min(max(self.width, least), self.limit - SAFETY)
 
     def heading_lines(self, row: Row) -> list[str]:
         """A group's heading is one cell that spans the table. Italics are a little wider."""

@@ -1,5 +1,6 @@
 """The values that a document shows for a block of modules."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -37,6 +38,7 @@ def shown_column(name: str) -> Column:
     return SHOWN_COLUMNS[choice_among(SHOWN_COLUMNS, name, "column")]
 
 
+@functools.cache
 def own_name(name: str) -> str | None:
     """The summable column behind a shown one."""
     name = _SHARES.get(name, name.removeprefix("total_"))
@@ -58,6 +60,9 @@ class BlockValues:
         return any(value for name, value in values.items() if own_name(name))
 
     def amount(self, block: Block, name: str) -> Any:
+        if len(block.members) == 1:  # most rows of a large table
+            (member,) = block.members
+            return self._modules[member].get(name) if block.cover is Cover.OWN else self.outline.sums(name)[member]
         if block.cover is Cover.OWN:
             return sum_known(self._modules[member].get(name) for member in block.members)
         sums = self.outline.sums(name)

@@ -50,6 +50,7 @@ class Outline:
             self.children[parent].append(index)
         self.keys = [row["module"].removeprefix(f"{row['parent']}.") for row in modules]
         self._sums: dict[str, list[Any]] = {}
+        self._parts: dict[object, list[Block]] = {}
         self._calls = self.sums("calls")
         self._sizes = subtree_sums([1] * len(modules), self.parents)
         self._structures = self._number_structures()
@@ -90,6 +91,12 @@ class Outline:
 
     def parts(self, block: Block, *, fold: bool, hide_idle: bool = True) -> list[Block]:
         """The blocks that one opens into. The members of a run open side by side."""
+        key = (block.name, block.label, tuple(block.members), block.period, fold, hide_idle)
+        if key not in self._parts:
+            self._parts[key] = self._find_parts(block, fold=fold, hide_idle=hide_idle)
+        return list(self._parts[key])
+
+    def _find_parts(self, block: Block, *, fold: bool, hide_idle: bool) -> list[Block]:
         prefix = "" if block.members[0] == 0 else f"{block.name}."
         if block.period > 1:
             slots = [block.members[offset :: block.period] for offset in range(block.period)]

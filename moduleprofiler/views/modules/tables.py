@@ -1,19 +1,20 @@
 """The table of modules."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ...document.numbers import Quantity
 from ...document.table import Role, Row, Table
 from ...errors import unknown_choice
+from ...records.columns import MODULE_COLUMNS, Column
 from ...records.data import ProfileData, Record
 from ..context import Remark, batch_of, brief_notes, full_notes, remarks_for
-from ..fields import make_table
+from ..fields import chosen_records, make_table
 from ..operator_tables import listing
 from ..options import ViewOptions
 from ..record_rows import group_records, sort_records
 from .block_values import own_name, shown_column
-from .estimated import is_estimate
+from .estimated import is_estimate, with_estimates
 from .legend import legend_of
 from .lines import Lines
 from .outline import Outline
@@ -117,3 +118,20 @@ def module_table(data: ProfileData, outline: Outline, options: ViewOptions) -> T
         legend.append(Remark("Operators are part of the module above them."))
     remarks = remarks_for(data, columns, legend)
     return replace(table, rows=rows, notes=full_notes(remarks), brief_notes=brief_notes(remarks), batch=batch_of(data))
+
+
+def module_records(
+    data: ProfileData, outline: Outline, options: ViewOptions, table: Callable[[], Table]
+) -> tuple[list[Record], list[Column]]:
+    """A record for each module. If the view chooses rows or derived columns, one for each row of its table."""
+    names = column_names(data, options)
+    if not replace(options, hide=()).selects_rows:
+        records, columns = with_estimates(outline) if is_estimate(data) else (data.modules, MODULE_COLUMNS)
+        if options.hide:
+            tops = [index for index, row in enumerate(records) if options.hides(row["module"], row["type"])]
+            hidden = set(outline.descendants(tops))
+            records = [record for index, record in enumerate(records) if index not in hidden]
+        if options.columns is None or set(names) <= set(columns):
+            return records, [columns[name] for name in (names if options.columns else columns)]
+    shown = chosen_records(table())
+    return [{name: record.get(name) for name in names} for record in shown], list(map(shown_column, names))
