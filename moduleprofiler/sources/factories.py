@@ -93,7 +93,7 @@ def from_factory(source: str, request: Request) -> Subject:
 
     def default_inputs(request: Request) -> Arguments:
         if (request.batch or 1) != 1:
-            raise OptionError(f"{source} makes its own inputs, so --batch does not apply. Use --input.")
+            raise OptionError(f"{source} makes its own inputs, so --batch and --largest cannot change them.")
         return ((), {}) if is_function else as_arguments(given[0])
 
     call = given[0] if is_function else None if held is model else held

@@ -21,7 +21,7 @@ from .hub.choosing import from_hub
 from .inputs import given_inputs, guessed_values
 from .naming import Kind, Source
 from .request import TOKENS, Request
-from .subject import Subject, dtype_named
+from .subject import Subject, dtype_named, warning
 from .vision import from_timm, from_torchvision
 
 _BUILDERS = {
@@ -138,4 +138,7 @@ def prepare(subject: Subject, request: Request, times: int | None = None) -> Pre
     args, kwargs = arguments
     call = subject.model if subject.call is None else subject.call
     notes = [*subject.notes, *guessed_values(request)]
+    if request.tokens and subject.most_tokens and request.tokens > subject.most_tokens:
+        text = f"This is {request.tokens:,} tokens, and the model's config allows {subject.most_tokens:,}."
+        notes.append(warning("beyond-context", text))
     return Prepared(subject.model, call, args, kwargs | dict(request.call_arguments), notes)

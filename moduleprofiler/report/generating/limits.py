@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...document.charts import Axis, BarChart, Chart
 from ...document.numbers import Quantity
 from ...document.table import Row, Table
 from ...records.codec import decode, encode
@@ -72,6 +73,10 @@ class Limits(ResultTable):
 
     def _caption(self) -> str:
         return f"The largest {self._subject} at which {self._options.title or self.title} fits."
+
+    def _charts(self) -> list[Chart]:
+        bars = [(record["within"], record["largest"]) for record in self._sorted_records()[: self._options.top]]
+        return [BarChart(f"Largest {self._subject}", Axis(self.varied.capitalize(), Quantity.PLAIN, "largest"), bars)]
 
     def _saved(self) -> Record:
         return {"name": self.title, "varied": self.varied, "limits": encode(self.limits), "said": encode(self._notes)}

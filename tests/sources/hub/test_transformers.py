@@ -131,3 +131,8 @@ def test_text_about_an_image(saved, folder, with_processor):
     assert (shapes(report)["input_ids"], shapes(report)["pixel_values"]) == ((2, 16 + 5), (2, 3, 16, 16))
     assert report.to_dataframe().set_index("module").macs["lm_head"] == 2 * 21 * 32 * 120
     assert shapes(saved("llava --tokens 5 --image none --dry-run")) == {"input_ids": (1, 5)}
+
+
+def test_more_tokens_than_the_context_are_warned_of(saved, folder):
+    hf.LlamaConfig(**DECODER, max_position_embeddings=8).save_pretrained(folder / "llama")
+    assert "config allows 8" in saved("llama --dry-run --tokens 9").to_markdown(notes=False)
