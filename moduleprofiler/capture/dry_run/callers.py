@@ -3,12 +3,19 @@
 import dis
 import sys
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 
 import torch
 
 _PLUMBING = (f"{__name__.partition('.')[0]}.", "torch._", "torch.overrides", "torch.utils._")
 _CONVERSIONS = ("CALL", "PRECALL", "TO_BOOL", "EXTENDED_ARG", "CACHE")
+
+
+def code_within(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from code_within(constant)
 
 
 def _frames() -> Iterator[FrameType]:
@@ -30,8 +37,7 @@ def in_optimizer() -> bool:
 
 def in_assignment_solver() -> bool:
     """Whether the caller matches predictions to targets, which gives as many pairs whatever the costs are."""
-    frame = next(_frames())
-    return "linear_sum_assignment" in frame.f_code.co_names
+    return any("linear_sum_assignment" in code.co_names for code in code_within(next(_frames()).f_code))
 
 
 def answer_that_passes() -> bool | None:

@@ -18,6 +18,7 @@ UNKNOWN = object()
 _RECIPES: dict[Hashable, dict[Hashable, Any]] = {}
 _MOST_RECIPES = 20_000
 _SPARSE_PRODUCTS = ("aten::mm", "aten::mv", "aten::addmm", "aten::_sparse_addmm")
+_SIZES = frozenset({int})
 _KEYS = ATOMS | {torch.layout, torch.memory_format}
 
 
@@ -40,7 +41,7 @@ def _signature(values: Iterable[Any]) -> tuple[Any, ...]:
         if kind in _KEYS:
             parts += kind, value  # 1, 1.0 and True are equal, and promote differently.
         elif kind is list or kind is tuple:
-            parts.append(_signature(value))
+            parts.append(tuple(value) if _SIZES.issuperset(map(type, value)) else _signature(value))
         else:
             parts += value.shape, value.stride(), value.dtype
     return tuple(parts)
@@ -73,12 +74,13 @@ def _recipe(result: Any, call: Call) -> Any:
 
 
 def _follow(recipe: Any, args: Any) -> Any:
-    if isinstance(recipe, _Layout):
+    kind = type(recipe)
+    if kind is _Layout:
         return torch.empty_strided(recipe.shape, recipe.stride, dtype=recipe.dtype, device=META)
-    if isinstance(recipe, _SameAs):
+    if kind is _SameAs:
         return args[recipe.position]
-    if isinstance(recipe, list):
-        return recipe[0](_follow(item, args) for item in recipe[1:])
+    if kind is list:
+        return recipe[0]([_follow(item, args) for item in recipe[1:]])
     return recipe
 
 
@@ -91,10 +93,7 @@ class MetaKernels:
 
     def recall(self, operator: Operator, call: Call) -> Any:
         """The result of a call like an earlier one, or `UNKNOWN`. All its tensors must be on meta."""
-        recipe = self._recipes.get(_key(operator, call), UNKNOWN)
-        if type(recipe) is _Layout:
-            return torch.empty_strided(recipe.shape, recipe.stride, dtype=recipe.dtype, device=META)
-        return _follow(recipe, call.args)
+        return _follow(self._recipes.get(_key(operator, call), UNKNOWN), call.args)
 
     def run(self, operator: Operator, call: Call) -> Any:
         # `out=` arguments may be resized, which a remembered answer would not do.

@@ -18,7 +18,7 @@ from ...records.notes import Note
 from ...records.phases import Phase
 from ..execution import Arguments, Execution
 from ..restoring.switches import patched
-from ..tensors import is_ordinary, operands_in
+from ..tensors import operands_in
 from ..tree import ModuleTree, Node
 from ..watching.operators import Operator
 from ..workload import Workload
@@ -90,7 +90,7 @@ class DryRun(Execution):
         self._values = KnownValues(most_bytes)
         self._assumptions = Assumptions(self._values, lambda: self._open[-1].name) if options.may_assume else None
         self._executor = ShapeOnlyExecutor(device, self._values, self._assumptions, most_floats)
-        self._made = leftovers.watch(self._values) if leftovers else []
+        self._made = leftovers.watch(self._values) if leftovers and _own_device(workload) != "meta" else None
         self._stand_ins = StandIns(self._values)
         self._choice = KernelChoice(device, self._doubt)
         self._autocast = Autocast("cuda" if device == "cuda" else "cpu")
@@ -135,12 +135,10 @@ class DryRun(Execution):
 
     def run(self, operator: Operator, call: Call) -> Any:
         result = self._executor.run(operator, call)
-        if type(result) is Tensor and result.is_meta and result.layout is torch.strided:
-            self._made.append(weakref.ref(result.untyped_storage()))
-        elif type(result) in (tuple, list):
-            self._made += (
-                weakref.ref(t.untyped_storage()) for t in operands_in(result) if t.is_meta and is_ordinary(t)
-            )
+        if self._made is not None:
+            for tensor in result if type(result) in (tuple, list) else (result,):
+                if type(tensor) is Tensor and tensor.is_meta and tensor.layout is torch.strided:
+                    self._made.append(weakref.ref(tensor.untyped_storage()))
         if self._cache and self._cache.is_updating and not operator.written and isinstance(result, Tensor):
             self._cache.add([result])
         return result

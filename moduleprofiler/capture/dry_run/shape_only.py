@@ -25,7 +25,9 @@ from .meta_kernels import UNKNOWN, MetaKernels
 _UNINITIALISED = free.qualified(free.ALLOCATIONS)
 _FILLS = free.qualified(free.FILLS)
 # Their results may have a value though their first operand has none.
-_NEVER_ROUTINE = _FILLS | GUESSED
+_OVERWRITES = free.qualified("fill_ zero_ copy_")
+_NEVER_ROUTINE = _FILLS | _OVERWRITES | GUESSED
+_SHAPES_ONLY = free.qualified("empty empty_strided _unsafe_view unsafe_split unsafe_split_with_sizes")
 _IS_META = attrgetter("is_meta")
 _CPU = torch.device("cpu")
 
@@ -71,25 +73,24 @@ class ShapeOnlyExecutor:
         self.missed_a_value = False
 
     def run(self, operator: Operator, call: Call) -> Any:
-        inputs, result = call.inputs, UNKNOWN
-        # Most of a run: meta operands of which one has no value, in a call that has been made before.
-        if (
-            inputs
-            and all(map(_IS_META, inputs))
-            and operator.name not in _NEVER_ROUTINE
-            and "device" not in call.kwargs
-        ):
-            knows = self._values.knows
-            if not knows(inputs[0]) and (not operator.written or self._writes_only_unknowns(operator, call)):
-                result = self._kernels.recall(operator, call)
+        result = UNKNOWN
+        if operator.name in _SHAPES_ONLY:
+            if call.kwargs.get("device", call.inputs and call.first.device) == META:
+                return _run(operator, call)
+        elif self._is_routine(operator, call):
+            result = self._kernels.recall(operator, call)
         if result is UNKNOWN:
             result = self._run_with_care(operator, call)
         if self._assumptions is not None and self._assumptions.first_filter is not None:
             self._assumptions.refuse_product(operator, call, result)
         return result
 
-    def _writes_only_unknowns(self, operator: Operator, call: Call) -> bool:
-        return operator.name != "aten::copy_" and not any(map(self._values.knows, written_by(operator, call)))
+    def _is_routine(self, operator: Operator, call: Call) -> bool:
+        """Most of a run: meta operands, of which the first has no value, and nothing to keep track of."""
+        inputs, knows = call.inputs, self._values.knows
+        if not inputs or not all(map(_IS_META, inputs)) or operator.name in _NEVER_ROUTINE or "device" in call.kwargs:
+            return False
+        return not knows(inputs[0]) and not (operator.written and any(map(knows, written_by(operator, call))))
 
     def _run_with_care(self, operator: Operator, call: Call) -> Any:
         values, device = self._values, call.kwargs.get("device")
@@ -213,7 +214,7 @@ class ShapeOnlyExecutor:
 
     def _follow_write(self, operator: Operator, call: Call, written: list[Tensor], known: bool) -> None:
         values, target = self._values, written[0]
-        overwrites = operator.name in ("aten::fill_", "aten::zero_", "aten::copy_") and target.is_meta
+        overwrites = operator.name in _OVERWRITES and target.is_meta
         if not known and overwrites and values.is_small(target) and all(map(values.knows, call.inputs[1:])):
             known = target.is_contiguous() and target.nbytes == target.untyped_storage().nbytes()
             if known:

@@ -23,14 +23,15 @@ class StandIns:
 
     def of(self, tensor: Tensor) -> Tensor:
         """The meta tensor that takes a real one's place. Weights have no known value, so nothing computes on them."""
-        if tensor.is_meta or isinstance(tensor, torch_private.LAZY_TENSORS):
+        if tensor.is_meta or type(tensor) in torch_private.LAZY_TENSORS:
             return tensor
-        if id(tensor) not in self._made:
-            self._made[id(tensor)] = (tensor, self._make(tensor))
-        return self._made[id(tensor)][1]
+        if (made := self._made.get(id(tensor))) is None:
+            made = self._made[id(tensor)] = (tensor, self._make(tensor))
+        return made[1]
 
     def _make(self, tensor: Tensor) -> Tensor:
-        is_weight = isinstance(tensor, nn.Parameter)
+        kind = type(tensor)
+        is_weight = kind is nn.Parameter or (kind is not Tensor and isinstance(tensor, nn.Parameter))
         twin = self._twin(tensor, known=not is_weight or tensor.numel() == 1)
         if twin is tensor:
             return tensor
@@ -57,9 +58,12 @@ class StandIns:
         """The guard's snapshot puts the real ones back."""
         if torch_private.is_lazy(module):  # It stays as it is once materialised, and is replaced after that.
             return
-        for slots in (torch_private.parameter_slots(module), torch_private.buffer_slots(module), module.__dict__):
+        places = [torch_private.parameter_slots(module), torch_private.buffer_slots(module)]
+        if not _NEVER_TENSORS.issuperset(map(type, module.__dict__.values())):
+            places.append(module.__dict__)
+        for slots in filter(None, places):
             for name, value in list(slots.items()):
-                if type(value) not in _NEVER_TENSORS and isinstance(value, Tensor):
+                if isinstance(value, Tensor):
                     slots[name] = self.of(value)
 
     def replace_optimized(self, optimizer: torch.optim.Optimizer) -> None:

@@ -4,7 +4,6 @@ import dis
 import functools
 import inspect
 import itertools
-from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -13,13 +12,7 @@ from torch import nn
 from ..processes import is_running
 from ..tree import ModuleTree
 from . import internals
-
-
-def _within(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _within(constant)
+from .callers import code_within
 
 
 def _tests_for(code: CodeType, device: str) -> bool:
@@ -48,7 +41,7 @@ def _asks_for_device(kind: type, device: str) -> bool:
         ):
             continue
         seen.add(function)
-        for code in _within(function.__code__):
+        for code in code_within(function.__code__):
             if _tests_for(code, device) or _tests_for(code, "meta"):
                 return True
             named = (getattr(kind, name, None) or function.__globals__.get(name) for name in code.co_names)
