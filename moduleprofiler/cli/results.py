@@ -73,7 +73,8 @@ def _calibrated(file: str, options: Options) -> DeviceList:
 
     if options.measuring.threads:
         torch.set_num_threads(options.measuring.threads)
-    return DeviceList([calibrate(options.request.device, path=file)])
+    measured = DeviceList([calibrate(options.request.device, path=file)])
+    return measured.view(caption=f"This machine, saved for --on {file}.", notes="Rates are measured TFLOP/s.", digits=3)
 
 
 def outcome_of(options: Options) -> Outcome:

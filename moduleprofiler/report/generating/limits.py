@@ -39,6 +39,8 @@ _COLUMNS = by_name(
     duration("first_token_ms", "Est. first token", additive=False),
     real("tokens_per_second", "Est. tokens/s", Quantity.PLAIN),
 )
+# The notes without which a printed size would mean nothing.
+_IN_PRINT = ("sizes", "conditions", "lora", "checkpointing")
 _SUBJECTS = {"batch": "batch", "tokens": "number of tokens"}
 
 
@@ -68,7 +70,7 @@ class Limits(ResultTable):
             rows[: self._options.top],
             labels=labels,
             notes=[*notes, *self._warnings()],
-            brief_notes=notes[:1],
+            brief_notes=[note.text for note in self._notes if note.code in _IN_PRINT],
         )
 
     def _caption(self) -> str:
@@ -76,7 +78,9 @@ class Limits(ResultTable):
 
     def _charts(self) -> list[Chart]:
         bars = [(record["within"], record["largest"]) for record in self._sorted_records()[: self._options.top]]
-        return [BarChart(f"Largest {self._subject}", Axis(self.varied.capitalize(), Quantity.PLAIN, "largest"), bars)]
+        basis = ", by estimated memory" if any(limit.memory_bytes for limit in self.limits) else ""
+        title = f"Largest {self._subject} of {self._options.title or self.title}{basis}"
+        return [BarChart(title, Axis(self.varied.capitalize(), Quantity.PLAIN, "largest"), bars)]
 
     def _saved(self) -> Record:
         return {"name": self.title, "varied": self.varied, "limits": encode(self.limits), "said": encode(self._notes)}
