@@ -1,10 +1,14 @@
-"""The speed of counting, and its accuracy beside other tools. One thread."""
+"""The speed of counting, and its accuracy beside other tools. CPU time, on one thread."""
 
 import contextlib
 import copy
 import io
 import logging
+import os
+import statistics
+import subprocess
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -18,7 +22,7 @@ from side_by_side import Targets, medians
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision import models
 
-from moduleprofiler import ModuleProfiler
+from moduleprofiler import ModuleProfiler, count
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from tests.support.small_models import CASES
@@ -32,6 +36,10 @@ def flop_counter(model, args, kwargs):
 
 def ours(model, args, kwargs, **settings):
     return ModuleProfiler(timing=False, **settings).profile(model, *args, **kwargs).data.root["total_macs"]
+
+
+def quick(model, args, kwargs):
+    return count(model, *args, **kwargs).macs
 
 
 def forward(model, args, kwargs):
@@ -50,7 +58,7 @@ def torch_profile(model, args, kwargs):
 
 
 TOOLS = {
-    "moduleprofiler": ours,
+    "moduleprofiler `count`": quick,
     "FlopCounterMode": flop_counter,
     "torchinfo": lambda model, args, kwargs: (
         torchinfo.summary(model, input_data=args, verbose=0, **kwargs).total_mult_adds
@@ -65,23 +73,53 @@ def bound(tool, model, inputs, **settings):
     return lambda: tool(model, (inputs,), {}, **settings)
 
 
+FIRST_CALL = """
+import time, torch, torchvision
+torch.set_num_threads(1)
+model, x = torchvision.models.resnet50().eval(), torch.rand(1, 3, 224, 224)
+start = time.process_time()
+{}
+print(time.process_time() - start)
+"""
+
+
+def ratio(mine, peer, rounds):
+    times = medians({"ours": mine, "peer": peer}, rounds, time.process_time)
+    return times["ours"] / times["peer"]
+
+
+def first_call_ratio(rounds=3):
+    """In new processes, with the tool's import and with its bytecode cached, as after an install."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    calls = (
+        "import moduleprofiler; moduleprofiler.count(model, x).macs",
+        "import thop; thop.profile(model, (x,), verbose=False)",
+    )
+
+    def seconds(call):
+        return float(subprocess.check_output([sys.executable, "-c", FIRST_CALL.format(call)], env=environment))
+
+    seconds(calls[0])
+    return statistics.median(seconds(calls[0]) / seconds(calls[1]) for _ in range(rounds))
+
+
 def check_speed(subjects):
-    targets = Targets("Model", "Time of `profile` over")
-    for name in ("ResNet-50", "MobileNetV3-Small", "GPT-2"):
-        times = medians(
-            {"ours": bound(ours, *subjects[name][:2]), "peer": bound(flop_counter, *subjects[name][:2])}, 41
-        )
-        targets.check(name, "FlopCounterMode", value=times["ours"] / times["peer"], most=1.0)
+    targets = Targets("Model", "Ours", "Over")
+    for name, most, rounds in (("ResNet-50", 0.15, 11), ("ViT-B/16", 0.05, 5), ("MobileNetV3-Small", 1.0, 41)):
+        model, x, _ = subjects[name]
+        value = ratio(bound(quick, model, x), bound(TOOLS["ultralytics-thop"], copy.deepcopy(model), x), rounds)
+        targets.check(name, "`count`", "ultralytics-thop", value=value, most=most)
+    first = "ResNet-50, first call in a process, with the import"
+    targets.check(first, "`count`", "ultralytics-thop", value=first_call_ratio(), most=0.35)
     sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80, "vocab_size": 128256}
     with torch.device("meta"):
         config = transformers.LlamaConfig(num_attention_heads=64, num_key_value_heads=8, **sizes)
         llama = transformers.LlamaForCausalLM(config).eval(), torch.ones(1, 2048, dtype=torch.long)
-    times = medians({"ours": bound(ours, *llama), "peer": bound(flop_counter, *llama)}, 5)
-    targets.check("Llama-70B on meta, 2,048 tokens", "FlopCounterMode", value=times["ours"] / times["peer"], most=0.33)
-    for name in ("ResNet-50", "ViT-B/16"):
-        subject = subjects[name][:2]
-        times = medians({"ours": bound(ours, *subject, dry_run=True), "peer": bound(forward, *subject)}, 11)
-        targets.check(f"{name}, `dry_run=True`", "one forward pass", value=times["ours"] / times["peer"], most=0.35)
+    value = ratio(bound(quick, *llama), bound(flop_counter, *llama), 5)
+    targets.check("Llama-70B on meta, 2,048 tokens", "`count`", "FlopCounterMode", value=value, most=0.12)
+    for name, rounds in (("ResNet-50", 11), ("MobileNetV3-Small", 41), ("GPT-2", 11)):
+        value = ratio(bound(ours, *subjects[name][:2]), bound(flop_counter, *subjects[name][:2]), rounds)
+        targets.check(name, "`timing=False`", "FlopCounterMode", value=value, most=1.0)
     return targets.missed
 
 
@@ -109,8 +147,8 @@ def print_peers(subjects):
             if (macs := attempt(tool, model, (inputs,), {})) is None:
                 cells.append("fails")
                 continue
-            times = medians({"tool": bound(tool, model, inputs), "forward": bound(forward, original, inputs)}, 3)
-            cells.append(f"{macs / true_macs:.1%}, {times['tool'] / times['forward']:.1f}×")
+            slowdown = ratio(bound(tool, model, inputs), bound(forward, original, inputs), 3)
+            cells.append(f"{macs / true_macs:.1%}, {slowdown:.2g}×")
         print(f"| {name} | {small_models_right(tool)} | {' | '.join(cells)} |", flush=True)
     print("\nEach cell: MACs as a share of the true count, and time as a multiple of one forward pass.")
 

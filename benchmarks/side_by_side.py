@@ -4,17 +4,17 @@ import statistics
 import time
 
 
-def seconds(function):
-    start = time.perf_counter()
+def seconds(function, clock=time.perf_counter):
+    start = clock()
     function()
-    return time.perf_counter() - start
+    return clock() - start
 
 
-def medians(functions, rounds):
+def medians(functions, rounds, clock=time.perf_counter):
     """The median seconds of each function. They take turns, so that drift in the machine hits all alike."""
     for function in functions.values():
         function()
-    times = [{name: seconds(function) for name, function in functions.items()} for _ in range(rounds)]
+    times = [{name: seconds(function, clock) for name, function in functions.items()} for _ in range(rounds)]
     return {name: statistics.median(round_[name] for round_ in times) for name in functions}
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from typing import Any
 
 from torch import nn
@@ -27,12 +28,12 @@ _NO_INPUT = Note("nothing-called", "warning", "counts", "No input was given, so 
 
 
 def _may_skip_kernels(workload: Workload) -> bool:
-    tree = ModuleTree(workload.model)
-    tensors = [*tree.parameters(), *tensors_in(workload.inputs)]
+    tensors = [*itertools.islice(workload.model.parameters(), 1), *tensors_in(workload.inputs)]
     # Without real weights there is only one way, and it may rest on assumptions.
     if any(tensor.is_meta for tensor in tensors) or any(map(torch_private.is_fake, tensors[:1])):
         return False
-    return not workload.takes_iterator and shapes_suffice(tree, tensors[0].device.type if tensors else "cpu")
+    device = tensors[0].device.type if tensors else "cpu"
+    return not workload.takes_iterator and shapes_suffice(ModuleTree(workload.model), device)
 
 
 def count(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
