@@ -17,6 +17,7 @@ THROUGHPUT_NOTE = "Throughput: inputs per second, taking the first axis as the b
 _NOTHING_RAN = "nothing-called"
 _WEIGHTS_MISSING = ("lazy-modules", "outside-modules")
 _AUTOCAST_MISSING = ("autocast-ignored", "autocast-switched-off")
+_PEAKS = ("peak_memory_bytes", "allocator_peak_bytes")
 # With fewer runs, the 99th percentile is only the slowest one.
 _RUNS_FOR_P99 = 100
 
@@ -217,4 +218,24 @@ def headline_figures(data: ProfileData) -> list[Figure]:
         Figure(headline.key, headline.title, measure.quantity, value, headline.detail(data))
         for measure in MEASURES.values()
         if (headline := measure.headline) and headline.when(data) and (value := measure.read(data)) is not None
+    ]
+
+
+def displayed_figures(data: ProfileData) -> list[Figure]:
+    """A training step's kinds of memory are largest at different moments, so it shows the parts of its peak instead."""
+    figures, peak = headline_figures(data), data.memory.at_peak
+    if peak is None or not data.is_training_step:
+        return figures
+    kinds = {m.headline.key for m in MEASURES.values() if m.headline and m.topic == "memory" and m.name not in _PEAKS}
+    parts = [
+        Figure(f"{name.title().replace(' ', '')}AtPeak", f"{name} at peak", Quantity.BYTES, size)
+        for name, size in peak.parts.items()
+        if size
+    ]
+    when = f"in the {peak.phase} phase"
+    return [
+        shown
+        for figure in figures
+        if figure.key not in kinds
+        for shown in ([replace(figure, detail=when), *parts] if figure.key == "PeakMemory" else [figure])
     ]

@@ -21,7 +21,7 @@ from ..result_table import ResultTable
 from .choices import Choices, checked_choices
 from .comparability import caveats, warn_of_mismatches
 from .comparison_rows import sheet_of
-from .comparison_table import ComparisonTable, default_columns
+from .comparison_table import ComparisonTable, default_columns, with_ties_marked
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -91,9 +91,14 @@ class Comparison(ResultTable):
         columns = by_name(self._columns["model"], *(column for _, some in stages.values() for column in some))
         return list(columns.values()), [{"model": name, **r} for name, (records, _) in stages.items() for r in records]
 
+    def _is_sure(self, model: str, column: str) -> bool:
+        data = self._profiles.get(model)
+        return data is None or not any(measure.is_unsure(data) for measure in self._sheet.sources[column])
+
     def _document(self) -> Document:
         if not self._shows_stages:
-            return super()._document()
+            shown = super()._document()
+            return shown.changed(table=lambda: with_ties_marked(shown.table, self._is_sure))
         document = architecture_document(self._profiles, self._options)
         return document.changed(plain=lambda: self._plain(document.table))
 

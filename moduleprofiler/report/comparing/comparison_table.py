@@ -1,12 +1,13 @@
 """A comparison as it is displayed: its rows, marks and notes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from ...document.numbers import Quantity, column_format
 from ...document.table import BOLD_IS_BEST, QUOTED_FIGURES, UNDERLINED_IS_SECOND, Field, Role, Row, Table
 from ...records.columns import Column
 from ...records.data import ProfileData, Record
+from ...views.context import BRIEF_MACS, MACS_CONVENTION
 from ...views.fields import make_table
 from ...views.measures import MEASURES, THROUGHPUT_NOTE
 from ...views.options import ViewOptions
@@ -44,6 +45,31 @@ def default_columns(sheet: Sheet, profiles: Mapping[str, ProfileData], choices: 
         with_ratio = [name for name in shown if sheet.sources[name] and (not is_training or name in _TRAINING_RATIOS)]
         shown = [key for name in shown for key in (name, *[f"{name}_ratio"] * (name in with_ratio))]
     return [*shown, *sheet.quotients, *(extra.heading for extra in choices.extras)]
+
+
+def _as_read(table: Table, row: Row, field: Field) -> object:
+    """A value too small for its column's digits is printed as a bound, which equals nothing."""
+    value, shown = row.values[field.key], field.format
+    return table.bare_text(row, field) if shown and round(value / shown.divisor, shown.decimals) else value
+
+
+def with_ties_marked(table: Table, is_sure: Callable[[str, str], bool]) -> Table:
+    """Values that print alike get the same mark. `is_sure` says whether a model may have one in a column."""
+    rows = [replace(row) for row in table.rows]
+    for field in table.fields[1:]:
+        key = field.key
+        texts = {id(row): _as_read(table, row, field) for row in rows if row.values.get(key) is not None}
+        best, second = ({texts[id(r)] for r in rows if key in getattr(r, mark)} for mark in ("best", "second"))
+        is_all_one = len(texts) > 1 and len(set(texts.values())) == 1
+        for row in (row for row in rows if id(row) in texts and is_sure(row.values["model"], key)):
+            text = None if is_all_one else texts[id(row)]
+            row.best = [*(k for k in row.best if k != key), *[key] * (text in best)]
+            row.second = [*(k for k in row.second if k != key), *[key] * (text in second - best)]
+    unused = [BOLD_IS_BEST] * (not any(r.best for r in rows)) + [UNDERLINED_IS_SECOND] * (
+        not any(r.second for r in rows)
+    )
+    brief = table.brief_notes and [note for note in table.brief_notes if note not in unused]
+    return replace(table, rows=rows, notes=[note for note in table.notes if note not in unused], brief_notes=brief)
 
 
 @dataclass(frozen=True)
@@ -155,12 +181,15 @@ class ComparisonTable:
         conditions = [*input_notes(self.profiles), *run_notes(self.profiles, topics)]
         readings, own = self._readings(records), remarks(self.profiles, topics)
         meanings = definitions(measures) if self.profiles else []
+        brief = [BRIEF_MACS if note == MACS_CONVENTION else note for note in meanings]
+        # The weights' dtype comes last among the conditions, and matters less than what a MAC is.
+        brief = [*conditions[:-1], *brief[:1], *conditions[-1:], *brief[1:]]
         table = make_table(
             "Models",
             self.columns,
             rows,
             labels=self.options.labels,
             notes=[*conditions, *meanings, *readings, *keys, *own, *caveats(self.profiles)],
-            brief_notes=[*keys, *readings, *conditions, *own, *meanings],
+            brief_notes=[*keys, *readings, *brief, *own],
         )
         return replace(table, fields=list(map(self._field, table.fields)))

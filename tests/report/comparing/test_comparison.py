@@ -90,6 +90,16 @@ def test_a_quoted_figure_gains_no_digits_that_other_rows_do_not_need():
     assert [row[1] for row in cells(compare({"ours": ours, "theirs": {"params": "12.55K"}}))] == ["4.10", "12.55"]
 
 
+def test_values_that_print_alike_are_marked_alike():
+    figures = {"a": 4.09e9, "b": 4.456e9, "c": 4.491e9, "d": 8e9}
+    comparison = compare({name: {"macs": macs} for name, macs in figures.items()}, underline=True)
+    for digits, bold, underlined in ((2, "a", "b"), (1, "a", "bc"), (0, "abc", "")):
+        view = comparison.view(digits=digits)
+        assert [name for name, keys in marks(view).items() if keys] == list(bold)
+        assert [name for name, keys in marks(view, "second").items() if keys] == list(underlined)
+    assert "Bold" not in comparison.to_markdown(digits=0, hide="d")
+
+
 def test_published_figures_alone():
     comparison = compare({"a": {"params": 10, "Acc": 1.5}, "b": {"params": 20, "Acc": 2.5}}, baseline="a")
     assert cells(comparison) == [["a†", "10", "1.00", "1.5"], ["b†", "20", "2.00", "2.5"]]
