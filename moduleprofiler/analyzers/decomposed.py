@@ -27,21 +27,21 @@ class Decompositions:
     """
 
     def __init__(self) -> None:
-        self._complex_at: tuple[int, int] | None = None
+        self.complex_at: tuple[int, int] | None = None
         self._parts = 0
         # The autograd nodes of the second and third real convolutions.
         self._repeats: set[int] = set()
 
     def complex_was_split(self) -> None:
         if not self._parts:
-            self._complex_at = _call_site()
+            self.complex_at = _call_site()
 
-    def forward_convolution(self, cost: Cost) -> Cost:
-        if self._complex_at is None or self._complex_at != _call_site():
-            self._complex_at, self._parts = None, 0
+    def forward_product(self, name: str, cost: Cost) -> Cost:
+        if name != "aten::convolution" or self.complex_at != _call_site():
+            self.complex_at, self._parts = None, 0
             return cost
         is_repeat, self._parts = self._parts > 0, (self._parts + 1) % 3
-        self._complex_at = self._complex_at if self._parts else None
+        self.complex_at = self.complex_at if self._parts else None
         if is_repeat and torch.is_grad_enabled():
             self._repeats.add(torch_private.next_sequence_number() - 1)
         return Cost(0, 0) if is_repeat else cost

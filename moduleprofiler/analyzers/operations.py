@@ -1,6 +1,7 @@
 """MACs, FLOPs and bytes moved: one formula for each operator, under the innermost running module."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ from ..records.phases import BACKWARD, FORWARD, OPTIMIZER, RECOMPUTE, Phase
 from . import distributed
 from .analyzer import Analyzer, Measured
 from .decomposed import Decompositions
-from .pricing import Form, Price, form_of, narrowed, price_of
+from .pricing import Form, Price, form_of, form_with, narrowed, price_of
 from .rules import Rules
 
 # The host waits for this one, so it has a line although it moves nothing.
@@ -40,7 +41,8 @@ _AMOUNTS: dict[Phase, dict[str, str]] = {
 class _Tally:
     order: int
     # For each input of the first call: its memory, and the tally that last wrote it.
-    sources: list[tuple[int, int | None]]
+    storages: Sequence[int]
+    sources: list[int | None]
     calls: int = 0
     macs: int = 0
     flops: int = 0
@@ -60,26 +62,30 @@ class OperationAnalyzer(Analyzer):
         self._ruled: list[bool] = []
         self._covered = self.communicates = False
 
+    def gate(self, event: str, operator: Operator | None = None) -> object:
+        if operator is None:
+            return bool(self._rules.for_modules)
+        is_telling = operator.name in (_READS_A_NUMBER, "aten::view_as_real", *self._rules.for_operators)
+        return is_telling or not operator.is_bookkeeping
+
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._rules.for_modules:
-            self._ruled.append(not self._covered and self._rules.module_rule(node.module) is not None)
-            self._covered = self._covered or self._ruled[-1]
+        self._ruled.append(not self._covered and self._rules.module_rule(node.module) is not None)
+        self._covered = self._covered or self._ruled[-1]
 
     def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
-        if not self._ruled or not self._ruled.pop():
+        if not self._ruled.pop():
             return
         self._covered = False
         if output is not FAILED and (place := self._position.locate()) is not None:
             shapes = (tuple(map(shape_of, tensors_in(values))) for values in ((args, kwargs), output))
-            form = Form(f"rule::{node.type}", next(shapes), next(shapes))
+            form = form_with(f"rule::{node.type}", next(shapes), next(shapes))
             self._add(node.index, place[0], Price(form, self._rules.price_module(node.module, args, kwargs, output)))
 
     def operator_ran(self, operator: Operator, call: Call) -> None:
         name = operator.name
         has_rule = name in self._rules.for_operators
-        if operator.is_bookkeeping and not has_rule and name != _READS_A_NUMBER:
-            if name == "aten::view_as_real":
-                self._decompositions.complex_was_split()
+        if name == "aten::view_as_real" and not has_rule:
+            self._decompositions.complex_was_split()
             return
         if (place := self._position.locate()) is None:
             return
@@ -94,9 +100,11 @@ class OperationAnalyzer(Analyzer):
                 price = narrowed(price, call, self._shares)
             if self._covered or has_rule:
                 price = price._replace(cost=FREE if self._covered else self._rules.price_operator(call))
-            elif price.cost and price.cost.macs and (name == "aten::convolution" or phase == BACKWARD):
+            elif price.cost and price.cost.macs and (phase == BACKWARD or self._decompositions.complex_at):
                 rules = self._decompositions
-                cost = (rules.backward_product if phase == BACKWARD else rules.forward_convolution)(price.cost)
+                cost = (
+                    rules.backward_product(price.cost) if phase == BACKWARD else rules.forward_product(name, price.cost)
+                )
                 price = price if cost is price.cost else price._replace(cost=cost)
         self._add(row, phase, price, call)
 
@@ -104,8 +112,8 @@ class OperationAnalyzer(Analyzer):
         form, cost, read, written, communicated = price
         tally = self._tallies.get(key := (row, phase, form, cost is not None))
         if tally is None:
-            sources = [(storage, self._writers.get(storage)) for storage in (call.input_storages if call else ())]
-            tally = self._tallies[key] = _Tally(len(self._tallies), sources)
+            storages = call.input_storages if call else ()
+            tally = self._tallies[key] = _Tally(len(self._tallies), storages, [*map(self._writers.get, storages)])
         tally.calls += 1
         if cost is not None:
             tally.macs += cost.macs
@@ -143,7 +151,10 @@ class OperationAnalyzer(Analyzer):
                 "options": dict(form.options),
                 "order": tally.order,
                 "sources": tuple(
-                    [WEIGHT if memory in weights else OLDER if made is None else made for memory, made in tally.sources]
+                    [
+                        WEIGHT if memory in weights else OLDER if made is None else made
+                        for memory, made in zip(tally.storages, tally.sources, strict=True)
+                    ]
                 ),
             }
             for (row, phase, form, counted), tally in sorted(self._tallies.items(), key=lambda item: item[0][0])

@@ -94,6 +94,8 @@ def is_frozen_script(module: nn.Module | None) -> bool:
 
 def _holding(tensor: torch.Tensor, is_parameter: bool) -> Holding:
     holding = Holding(tensor, tensor.numel(), bytes_of(tensor), tensor.dtype, is_parameter, tensor.requires_grad)
+    if not tensor.__dict__ and is_ordinary(tensor):
+        return holding
     # bitsandbytes packs two weights to a byte, and keeps the true shape and the scales beside them.
     if (state := getattr(tensor, "quant_state", None)) is not None and getattr(state, "shape", None) is not None:
         scales = sum(map(bytes_of, tensors_in(state)))

@@ -2,7 +2,9 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -37,12 +39,13 @@ _OPTIONS = (
 _MASKS = ("attn_mask", "attn_bias")
 # Their formulas read these tensors' values.
 _VALUES = frozenset({"offs", "cum_seq_q", "cu_seqlens_q", "input_lengths"})
-_KEYS = ATOMS | {torch.layout, torch.memory_format}
+_KEYS = ATOMS | {torch.layout, torch.memory_format, type(...)}
 _MOST_REMEMBERED = 20_000
 
 
-class Form(NamedTuple):
-    """All that the calls in one record have in common."""
+@dataclass(frozen=True, eq=False)
+class Form:
+    """All that the calls in one record have in common. Equal forms are one object, which is quick to look up."""
 
     operator: str
     input_shapes: CallShapes
@@ -53,6 +56,13 @@ class Form(NamedTuple):
     input_layouts: tuple[Layout, ...] = ()
     output_layouts: tuple[Layout, ...] = ()
     options: tuple[tuple[str, Option], ...] = ()
+
+
+_forms = weakref.WeakValueDictionary[tuple[Any, ...], Form]()
+
+
+def form_with(*fields: Any) -> Form:
+    return _forms.get(fields) or _forms.setdefault(fields, Form(*fields))
 
 
 class Price(NamedTuple):
@@ -103,7 +113,7 @@ def _options(operator: Operator, call: Call) -> Iterable[tuple[str, Option]]:
 def form_of(operator: Operator, call: Call) -> Form:
     inputs, outputs = call.inputs, call.outputs
     main = next((t for t in inputs if t.is_floating_point() or t.is_complex()), next(iter((*outputs, *inputs)), None))
-    return Form(
+    return form_with(
         operator.name,
         tuple(map(shape_of, inputs)),
         tuple(map(shape_of, outputs)),
@@ -147,15 +157,20 @@ def _signature(values: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(parts)
 
 
+@functools.cache
+def _is_repeatable(operator: Operator) -> bool:
+    return operator.formula is not None and _VALUES.isdisjoint(operator.positions)
+
+
 _remembered: dict[object, Price] = {}
 
 
 def price_of(operator: Operator, call: Call) -> Price:
     key = None
-    if operator.formula is not None and _VALUES.isdisjoint(operator.positions):
+    if _is_repeatable(operator):
         try:
             named = call.kwargs and (*call.kwargs, _signature(call.kwargs.values()))
-            key = operator, _signature(call.args), named or None, _signature(call.outputs)
+            key = operator, _signature((*call.args, ..., *call.outputs)), named or None
             return _remembered[key]
         except (TypeError, RuntimeError):
             key = None

@@ -2,7 +2,9 @@
 
 import inspect
 import math
-from typing import Any
+from typing import Any, TypeGuard
+
+from torch import Tensor, strided
 
 from ..capture import torch_private
 from ..capture.arguments import forward_signature
@@ -40,6 +42,12 @@ def _describe_inputs(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     return described
 
 
+def _is_one_tensor(output: Any) -> TypeGuard[Tensor]:
+    """The usual output, which has a quick way."""
+    is_plain = type(output) is Tensor and output.layout is strided and not output.is_nested
+    return is_plain and not torch_private.in_function_transform()
+
+
 class ShapeAnalyzer(Analyzer):
     def __init__(self, tree: ModuleTree, position: Position, shares: Shares) -> None:
         super().__init__(tree, position)
@@ -71,7 +79,9 @@ class ShapeAnalyzer(Analyzer):
             return  # A checkpoint is recomputing.
         row, arguments = node.index, (args, kwargs) if kwargs else args[0] if len(args) == 1 else args
         self.calls[row] += 1
-        if self._listed[row] < _MOST_SHAPES:
+        if type(arguments) is Tensor:
+            tensors = [arguments]
+        elif self._listed[row] < _MOST_SHAPES:
             tensors = tensors_in(arguments)
         elif len(tensors := first_in(arguments, _SHORT_LIST + 1)) > _SHORT_LIST:
             tensors, self._cut[row] = tensors[:_SHORT_LIST], None
@@ -82,7 +92,12 @@ class ShapeAnalyzer(Analyzer):
             self.inputs = _describe_inputs(node, args, kwargs)
 
     def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
-        if output is not FAILED and torch_private.current_autograd_node() is None:
+        if output is FAILED or torch_private.current_autograd_node() is not None:
+            return
+        if _is_one_tensor(output) and not self._shares:
+            self._outgoing[node.index, (tuple(output.shape),)] = None
+            self._output_bytes[node.index] += min(output.nbytes, output.untyped_storage().nbytes())
+        else:
             tensors = tensors_in(output)
             self._outgoing[node.index, self._shapes(tensors)] = None
             self._output_bytes[node.index] += distinct_bytes(tensors, self._shares)

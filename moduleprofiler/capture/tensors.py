@@ -19,6 +19,7 @@ from .objects import tensors_in as tensors_in
 Shares = Mapping[int, Fraction]
 NO_SHARES: Shares = {}
 _PLAIN = (Tensor, nn.Parameter)
+_PLAIN_TYPES = frozenset(_PLAIN)
 _SEQUENCES = (list, tuple)
 
 
@@ -77,9 +78,11 @@ def plain_parts(tensor: Tensor) -> list[Tensor]:
 def storages_of(tensors: list[Tensor]) -> list[int]:
     """A number for each tensor's memory, which views share. It is unique while that memory lives."""
     try:
-        return [torch_private.storage_address(t) if type(t) in _PLAIN else _first_storage(t) for t in tensors]
+        if _PLAIN_TYPES.issuperset(map(type, tensors)):
+            return list(map(torch_private.storage_address, tensors))
     except RuntimeError:
-        return list(map(_first_storage, tensors))
+        pass
+    return list(map(_first_storage, tensors))
 
 
 def _first_storage(tensor: Tensor) -> int:

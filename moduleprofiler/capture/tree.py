@@ -113,8 +113,9 @@ class ModuleTree:
 
 
 def _tensors(slots: Iterator[Any]) -> list[torch.Tensor]:
-    found = {id(tensor): tensor for held in slots if held for _, tensor in held.items() if tensor is not None}
-    return [tensor for tensor in found.values() if not isinstance(tensor, torch_private.LAZY_TENSORS)]
+    found = {id(tensor): tensor for held in filter(None, slots) for _, tensor in held.items()}
+    found.pop(id(None), None)
+    return [t for t in found.values() if type(t) is nn.Parameter or not issubclass(type(t), torch_private.LAZY_TENSORS)]
 
 
 def _type_name(module: nn.Module | None) -> str:

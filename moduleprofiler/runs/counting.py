@@ -18,11 +18,12 @@ from ..analyzers.memory.saved import SavedTensorAnalyzer
 from ..analyzers.operations import OperationAnalyzer
 from ..analyzers.rules import Rules
 from ..analyzers.shapes import ShapeAnalyzer
-from ..analyzers.usage import WeightUsage
+from ..analyzers.usage import unread_parameters
 from ..capture.execution import Execution
 from ..capture.restoring.guard import Guard
 from ..capture.restoring.switches import rare_collections, unfused_transformers
 from ..capture.steps import announcing_phases
+from ..capture.tensors import storages_of
 from ..capture.tree import ModuleTree, Node
 from ..capture.watching.failures import add_note, failing_module
 from ..capture.watching.listener import Listener
@@ -97,8 +98,8 @@ class CountingPass:
         others = [make(tree, position) for make in ANALYZERS]
         self._analyzers = (self._shapes, self._operations, memory, *self._saved, *others)
         self._peak = PeakAnalyzer(tree, position, memory)
-        self._usage, self._autocast = WeightUsage(tree, position), AutocastWatch(tree)
-        everyone = (*listeners, execution, position, *self._analyzers, self._peak, self._usage, self._autocast)
+        self._memory, self._autocast = memory, AutocastWatch(tree)
+        everyone = (*listeners, execution, position, *self._analyzers, self._peak, self._autocast)
         self._tracker = ModuleTracker(tree, position.stack, everyone, execution, aside)
         self._watcher = OperatorWatcher(
             everyone, execution, aside=aside, kept_whole=rules.for_operators, is_new=memory.is_new
@@ -139,7 +140,8 @@ class CountingPass:
         nodes = self._tree.nodes
         peak, memory = self._peak.finish()
         measured = [*(analyzer.result() for analyzer in self._analyzers), peak]
-        weights, unread = self._usage.result()
+        weights = set(storages_of(self._tree.parameters()))
+        unread = unread_parameters(self._tree, self._memory, weights) if self._position.chosen is None else None
         elsewhere = self._tracker.calls_on_other_threads.items()
         uncounted = [entry for part in measured for entry in part.uncounted]
         uncounted += [Uncounted(nodes[row].name, "a call on another thread", calls) for row, calls in elsewhere]
@@ -147,7 +149,7 @@ class CountingPass:
             self._tree,
             self._position.chosen,
             {name: values for part in measured for name, values in part.columns.items()},
-            self._operations.records(weights),
+            self._operations.records(weights.union(storages_of(self._tree.buffers()))),
             self._without_rule(uncounted),
             [*(note for part in measured for note in part.notes), *self._execution.notes()],
             self._shapes.inputs or [],

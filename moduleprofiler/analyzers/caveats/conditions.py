@@ -24,6 +24,9 @@ class AutocastWatch(Listener):
         self._tree = tree
         self.dtype: torch.dtype | None = None
 
+    def gate(self, event: str, operator: Operator | None = None) -> object:
+        return operator is None or operator.name == "aten::_to_copy"
+
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self.dtype is None and torch_private.any_autocast_enabled():
             tensor = next(self._tree.modules[0].parameters(), None)
@@ -32,7 +35,7 @@ class AutocastWatch(Listener):
             self.dtype = next(map(torch.get_autocast_dtype, enabled), None)
 
     def operator_ran(self, operator: Operator, call: Call) -> None:
-        if operator.name == "aten::_to_copy" and self.dtype is None and call.first.dtype is torch.float32:
+        if self.dtype is None and call.first.dtype is torch.float32:
             kind, dtype = call.out.device.type, call.out.dtype
             if kind in _DEVICE_TYPES and dtype is torch.get_autocast_dtype(kind) and _is_inside_autocast():
                 self.dtype = dtype

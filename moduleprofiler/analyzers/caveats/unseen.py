@@ -53,7 +53,14 @@ class UnseenWorkAnalyzer(Analyzer):
         super().__init__(tree, position)
         self._blank: dict[int, _Blank] = {}
         self._found: Counter[tuple[int, str]] = Counter()
-        self._is_in_numpy = False
+        # The outermost call during which values left for NumPy, until they come back.
+        self._in_numpy: set[int] = set()
+
+    def gate(self, event: str, operator: Operator | None = None) -> object:
+        if operator is not None and operator.name == "aten::lift_fresh":
+            return True
+        is_frequent = event == "module_exited" or (operator is not None and operator.name not in _ALLOCATIONS)
+        return self._blank if is_frequent else True
 
     def _note(self, what: str) -> None:
         if (place := self._position.locate()) is not None:
@@ -65,18 +72,16 @@ class UnseenWorkAnalyzer(Analyzer):
     def left_for_numpy(self, tensor: Tensor) -> None:
         # Lengths and masks go there for bookkeeping, and the caller's code takes results there for good.
         is_data = (tensor.is_floating_point() or tensor.is_complex()) and tensor.numel() > 1
-        self._is_in_numpy |= is_data and len(self._position.stack.rows) > 1
+        if is_data and len(rows := self._position.stack.rows) > 1:
+            self._in_numpy.add(rows[1])
 
     def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
-        if len(self._position.stack.rows) <= 2:
-            self._is_in_numpy = False
-        if self._blank:
-            for storage in self._blank.keys() & storages_of(first_in(output, _MOST_OUTPUTS)):
-                self._blank[storage].was_returned = True
+        for storage in self._blank.keys() & storages_of(first_in(output, _MOST_OUTPUTS)):
+            self._blank[storage].was_returned = True
 
     def operator_ran(self, operator: Operator, call: Call) -> None:
-        if self._is_in_numpy and operator.name == "aten::lift_fresh":
-            self._is_in_numpy = False
+        if operator.name == "aten::lift_fresh" and self._in_numpy.intersection(self._position.stack.rows[1:2]):
+            self._in_numpy.clear()
             self._note(NUMPY)
         if self._blank:
             self._follow(operator, call)

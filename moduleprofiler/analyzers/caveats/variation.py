@@ -41,12 +41,18 @@ class VariationAnalyzer(Analyzer):
         # By storage: the row whose selection gave it, or a tensor that it derives from, a size.
         self._selected: dict[int, int] = {}
         self._selectors: dict[int, None] = {}
+        self._following: list[object] = []
+
+    def gate(self, event: str, operator: Operator | None = None) -> object:
+        starts = operator is None or operator.is_random or operator.needs_values or operator.name in _SELECTIONS
+        return starts or self._following
 
     def operator_ran(self, operator: Operator, call: Call) -> None:
         if operator.is_random or self._by_chance:
             self._follow_chance(operator, call)
         if self._selected or operator.needs_values or operator.name in _SELECTIONS:
             self._follow_selection(operator, call)
+        self._following[:] = filter(None, (self._by_chance, self._selected))
 
     def _row(self) -> int | None:
         place = self._position.locate()

@@ -1,7 +1,7 @@
 """When each storage is made and freed. Time is counted in operators."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import torch
@@ -39,6 +39,8 @@ class MemoryAnalyzer(Analyzer):
         self.lifetimes: list[Lifetime] = []
         # After each operator: the bytes held, and where it ran.
         self.steps: list[tuple[int, tuple[Phase, int]]] = []
+        # For each of them, the memory that it read.
+        self.reads: list[Sequence[int]] = []
         self._held = 0
         self._live: dict[int, Lifetime] = {}
         # A callback in Python could be interrupted, and the interrupt lost. A list's `append` cannot.
@@ -63,8 +65,11 @@ class MemoryAnalyzer(Analyzer):
         lifetime.died = len(self.steps)
         self._held -= lifetime.size
 
+    def gate(self, event: str, operator: Operator | None = None) -> object:
+        return operator is None or not operator.is_view
+
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._open_peaks.append(self.held)
+        self._open_peaks.append(self.held if self._freed else self._held)
 
     def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
         peak = self._open_peaks.pop()
@@ -72,21 +77,25 @@ class MemoryAnalyzer(Analyzer):
         self._open_peaks[-1] = max(peak, self._open_peaks[-1])
 
     def operator_ran(self, operator: Operator, call: Call) -> None:
-        if operator.is_view or not call.outputs or (place := self._position.locate()) is None:
+        if (place := self._position.locate()) is None:
             return
-        before, row = self.held, place[1]
+        before, row = self.held if self._freed else self._held, place[1]
         for tensor, address in zip(call.outputs, call.output_storages, strict=True):
             if not is_ordinary(tensor):
                 self._track_parts(tensor, call, row)
             # A result may be an argument's memory, whatever the schema says: cuDNN's RNN returns the weights.
-            elif address in self._live or not (address in call.input_storages or _is_out_argument(address, call)):
+            elif address in self._live or not (
+                address in call.input_storages or (call.kwargs and _is_out(address, call))
+            ):
                 self._track(address, tensor.untyped_storage(), row)
         if self._held > before:
             self._allocated[row] += self._held - before
         if self._gathered is not None:
             self._follow_gathered(self._gathered, row)
-        self._open_peaks[-1] = max(self._held, self._open_peaks[-1])
+        if self._held > self._open_peaks[-1]:
+            self._open_peaks[-1] = self._held
         self.steps.append((self._held, place))
+        self.reads.append(call.input_storages)
 
     def _track_parts(self, tensor: Tensor, call: Call, row: int) -> None:
         older = storages_of([part for operand in call.operands() for part in plain_parts(operand)])
@@ -148,5 +157,5 @@ class MemoryAnalyzer(Analyzer):
         return Measured({"allocated_bytes": self._allocated})
 
 
-def _is_out_argument(address: int, call: Call) -> bool:
-    return bool(call.kwargs) and address in storages_of(call.operands())
+def _is_out(address: int, call: Call) -> bool:
+    return address in storages_of(call.operands())

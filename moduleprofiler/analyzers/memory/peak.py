@@ -11,9 +11,7 @@ from torch import Tensor
 from ...capture.objects import tensors_in
 from ...capture.tensors import bytes_by_storage, distinct_bytes, storages_of
 from ...capture.tree import ModuleTree, Node
-from ...capture.watching.operators import Operator
 from ...capture.watching.position import Position
-from ...costs.call import Call
 from ...records.data import TimelinePoint
 from ...records.measures import Memory, PeakBreakdown
 from ...records.phases import BACKWARD, FORWARD, OPTIMIZER, RECOMPUTE, Phase
@@ -46,42 +44,44 @@ class PeakAnalyzer(Analyzer):
     def __init__(self, tree: ModuleTree, position: Position, memory: MemoryAnalyzer) -> None:
         super().__init__(tree, position)
         self._memory = memory
-        self._input_bytes: int | None = None
+        self._input_bytes = 0
         # The bytes of each input and buffer from before the run, by its memory.
         self._inputs: dict[int, int] = {}
         self._buffers: dict[int, int] = {}
-        # During the first call: the step after each one's last use. Afterwards, only of those that it let go.
+        # Of those that the first call let go: the step after their last use.
         self._let_go: dict[int, int] = {}
-        self._watched: set[int] = set()
+        # Gates: one until the first call starts, and one while it runs.
+        self._not_started, self._first_call = [True], list[int]()
         self.optimizers: dict[torch.optim.Optimizer, None] = {}
         self._gradient_bytes: int | None = None
         self._older_gradient_bytes = 0
         self._phase: Phase = FORWARD
 
-    def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._input_bytes is None:
-            inputs = bytes_by_storage(tensors_in((args, kwargs)), self._memory.shares)
-            self._input_bytes = sum(inputs.values())
-            self._inputs = {key: size for key, size in inputs.items() if self._memory.lifetime_at(key) is None}
-            buffers = self._tree.buffers()
-            self._buffers = dict(
-                zip(storages_of(buffers), (t.numel() * t.element_size() for t in buffers), strict=True)
-            )
-            self._watched = {*self._inputs, *self._buffers}
+    def gate(self, event: str, operator: object = None) -> object:
+        return {"module_entered": self._not_started, "module_exited": self._first_call}.get(event, True)
 
-    def operator_ran(self, operator: Operator, call: Call) -> None:
-        if self._watched:
-            for address in self._watched.intersection(call.input_storages):
-                self._let_go[address] = len(self._memory.steps)
-            # Unless the guard holds it, memory that was let go is really freed, and its number used again.
-            self._watched -= {address for address in call.output_storages if address not in call.input_storages}
+    def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._not_started.clear()
+        inputs = bytes_by_storage(tensors_in((args, kwargs)), self._memory.shares)
+        self._input_bytes = sum(inputs.values())
+        self._inputs = {key: size for key, size in inputs.items() if self._memory.lifetime_at(key) is None}
+        buffers = self._tree.buffers()
+        self._buffers = dict(zip(storages_of(buffers), (t.numel() * t.element_size() for t in buffers), strict=True))
+        self._first_call.append(len(self._memory.steps))
 
     def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
         """The guard keeps old tensors alive, so one that the model has dropped counts as freed after its last use."""
-        if self._watched and len(self._position.stack.rows) == 2:
-            kept = {*bytes_by_storage(tensors_in((args, kwargs, output))), *storages_of(self._tree.buffers())}
-            self._let_go = {key: step for key, step in self._let_go.items() if key not in kept & self._watched}
-            self._watched = set()
+        if len(self._position.stack.rows) > 2:
+            return
+        start, older = self._first_call.pop(), self._inputs.keys() | self._buffers.keys()
+        kept = {*bytes_by_storage(tensors_in((args, kwargs, output))), *storages_of(self._tree.buffers())}
+        # Without a guard it is really freed, and its number may be used again.
+        reused = {life.address: life.born for life in reversed(self._memory.lifetimes) if life.address in older}
+        reused = {address: born for address, born in reused.items() if born >= start}
+        if dropped := (older - kept) | reused.keys():
+            for step, addresses in enumerate(self._memory.reads[start:], start):
+                used = (address for address in dropped.intersection(addresses) if step < reused.get(address, step + 1))
+                self._let_go |= dict.fromkeys(used, step + 1)
 
     def phase_started(self, phase: Phase, roots: list[Tensor], optimizer: torch.optim.Optimizer | None) -> None:
         if optimizer is not None:
@@ -154,7 +154,7 @@ class PeakAnalyzer(Analyzer):
         gradients, state_bytes = (self._gradient_bytes or 0, optimizer_bytes) if is_step else (None, None)
         measured = Measured({"peak_bytes": memory.peaks(activations), "held_at_peak_bytes": held_by_row})
         return measured, RunMemory(
-            self._input_bytes or 0, activations, retained, gradients, state_bytes, at_peak, self._timeline(made)
+            self._input_bytes, activations, retained, gradients, state_bytes, at_peak, self._timeline(made)
         )
 
     def _timeline(self, held: list[int]) -> list[TimelinePoint]:

@@ -103,9 +103,11 @@ class Guard(Listener):
         with contextlib.suppress(NotImplementedError), watcher.active():
             self._workload.model.train(training)
 
+    def gate(self, event: str, operator: object = None) -> object:
+        return self._possible_inputs if event == "module_entered" else True
+
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._possible_inputs:
-            self.snapshot.add(value for value in (*args, *kwargs.values()) if id(value) in self._possible_inputs)
+        self.snapshot.add(value for value in (*args, *kwargs.values()) if id(value) in self._possible_inputs)
 
     def module_materialised(self, module: nn.Module) -> None:
         self.snapshot.accept(module)

@@ -101,24 +101,24 @@ class Snapshot:
 
     def _walk(self, pending: list[Any]) -> list[Any]:
         """Remember the modules, tensors and containers that these values lead to, and return the other objects."""
-        seen, empty, objects = self._seen, self._empty.append, []
+        seen, containers, objects = self._seen, self._containers, []
         while pending:
             # Each module has a dozen numbers and as many empty dicts of hooks, so these take short cuts.
             values = [value for value in pending if type(value) not in ATOMS]
+            self._empty += [value for value in values if type(value) in _BUILT_IN and not value]
             pending = []
-            for value in values:
+            for value in [value for value in values if type(value) not in _BUILT_IN or value]:
                 kind: Any = type(value)
-                if kind in _BUILT_IN and not value:
-                    empty(value)
-                    continue
                 if kind is tuple:
                     pending += value
                     continue
                 if id(value) in seen:
                     continue
                 seen[id(value)] = value
-                holder = holder_of(kind)
-                if holder is Holder.CONTAINER:
+                if kind is dict and len(value) <= _LONGEST_WALK:
+                    containers[id(value)] = (value, [*value, *value.values()])
+                    pending += value.values()
+                elif (holder := holder_of(kind)) is Holder.CONTAINER:
                     pending += self._remember_container(value)
                 elif holder is Holder.MODULE:
                     pending += self._remember_module(value)

@@ -72,7 +72,7 @@ class TensorStates:
         state = _State(tensor)
         self.tensors.append(tensor)
         self._states.append(state)
-        return state.gradient, state.attributes, state.hooks
+        return state.gradient, state.attributes, *state.hooks
 
     def owns(self, tensor: Tensor) -> bool:
         """Whether its memory is that of a remembered tensor."""

@@ -18,6 +18,13 @@ FAILED = object()
 class Listener:
     """Override the events of interest. Tensor operations in them are not taken for the model's."""
 
+    def gate(self, event: str, operator: Operator | None = None) -> object:
+        """Something that is true whenever an event is of interest, such as a set that is often empty.
+
+        It is asked for once. After a kernel has run, caches are cold, and every call that is spared counts.
+        """
+        return True
+
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """The module's row is already on the stack."""
 
@@ -46,7 +53,12 @@ class Listener:
         """A captured CUDA graph is about to run, whose operators nobody sees."""
 
 
-def handlers(listeners: Iterable[Listener], event: str) -> tuple[Callable[..., None], ...]:
-    """The methods of those who listen to an event."""
+Handlers = tuple[tuple[Callable[..., None], object], ...]
+
+
+def handlers(listeners: Iterable[Listener], event: str, operator: Operator | None = None) -> Handlers:
+    """The method of each who listens to an event, with its gate."""
     ignored = getattr(Listener, event)
-    return tuple(getattr(listener, event) for listener in listeners if getattr(type(listener), event) is not ignored)
+    listening = (listener for listener in listeners if getattr(type(listener), event) is not ignored)
+    gated = ((getattr(listener, event), listener.gate(event, operator)) for listener in listening)
+    return tuple(pair for pair in gated if pair[1] is not False)

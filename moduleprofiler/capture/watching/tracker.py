@@ -56,7 +56,7 @@ class ModuleTracker:
 
     def tell(self, event: str, *details: object) -> None:
         with self.aside:
-            for handler in handlers(self._listeners, event):
+            for handler, _ in handlers(self._listeners, event):
                 handler(*details)
 
     def unhooked_module_called(self, module: nn.Module) -> None:
@@ -78,8 +78,9 @@ class ModuleTracker:
         self._open.append((node, (args, kwargs)))
         self.aside.level += 1  # As `with self.aside` would, at a fraction of its cost.
         try:
-            for handler in self._entered:
-                handler(node, args, kwargs)
+            for handler, gate in self._entered:
+                if gate:
+                    handler(node, args, kwargs)
         except BaseException:  # Some listeners have not been told, so none may hear of an exit.
             self._open.pop()
             self.stack.rows.pop()
@@ -95,8 +96,9 @@ class ModuleTracker:
         node, (args, kwargs) = self._open[-1]
         self.aside.level += 1
         try:
-            for handler in self._exited:
-                handler(node, args, kwargs, output)
+            for handler, gate in self._exited:
+                if gate:
+                    handler(node, args, kwargs, output)
         finally:
             self.aside.level -= 1
             self._open.pop()

@@ -13,7 +13,7 @@ from ..execution import Execution
 from ..restoring import interrupts
 from ..tensors import operands_in, storages_of
 from .control_flow import eager_code
-from .listener import Listener, handlers
+from .listener import Handlers, Listener, handlers
 from .operators import Operator, describe
 from .scripts import MARKER
 
@@ -57,10 +57,8 @@ class OperatorWatcher(torch_private.DispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._execution = execution or Execution()
         self._aside, self._kept_whole, self._is_new = aside or Aside(), kept_whole, is_new
-        self._before_write, self._operator_ran = (
-            handlers(listeners, "before_write"),
-            handlers(listeners, "operator_ran"),
-        )
+        self._listeners, self._before_write = tuple(listeners), handlers(listeners, "before_write")
+        self._operator_ran: dict[Operator, Handlers] = {}
         self._pauses = self._execution.pauses
         self._saw_wrapper = False
         self._fake_mode = torch_private.active_fake_mode()
@@ -113,13 +111,16 @@ class OperatorWatcher(torch_private.DispatchMode):
         if operator.written and self._before_write:
             for tensor in written_by(operator, call):
                 if not self._is_new(tensor):
-                    for handler in self._before_write:
+                    for handler, _ in self._before_write:
                         handler(tensor)
         result = self._execution.run(operator, call)
         call.outputs = [result] if type(result) is Tensor else operands_in((result,))
         call.result, call.output_storages = result, storages_of(call.outputs)
-        if not operator.is_silent_view or operator.name in self._kept_whole:
-            for handler in self._operator_ran:
+        if operator not in self._operator_ran:
+            is_heard = not operator.is_silent_view or operator.name in self._kept_whole
+            self._operator_ran[operator] = handlers(self._listeners * is_heard, "operator_ran", operator)
+        for handler, gate in self._operator_ran[operator]:
+            if gate:
                 handler(operator, call)
         return result
 

@@ -24,7 +24,8 @@ def _judge(fits: Any) -> Callable[[int, int], bool]:
     if isinstance(fits, numbers.Real) and not isinstance(fits, bool):
         if not float(fits) > 0:
             raise OptionError(f"fits must be a positive amount of memory, such as '80GiB', not {fits!r}.")
-        return lambda peak, weights: bool(peak <= fits)
+        room: Any = fits
+        return lambda peak, weights: bool(peak <= room)
     device = find_device(fits)
     return lambda peak, weights: memory_of(peak, weights, device).fits
 
