@@ -1,3 +1,4 @@
+import ctypes
 import functools
 
 import pytest
@@ -112,3 +113,16 @@ def test_no_meta_tensor_is_left_behind(needs_values):
 def test_the_models_own_error_is_raised():
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         mp.count(dense(4, 5), torch.ones(3, 7))
+
+
+@pytest.mark.filterwarnings("ignore::moduleprofiler.UncountedWarning")
+def test_code_that_writes_to_an_address_gets_real_memory():
+    def run(net, x):
+        y = net.layer(x)
+        ctypes.memset(y.data_ptr(), 0, y.nbytes)
+        return y
+
+    model = Net(run, layer=dense(4, 5))
+    assert mp.count(model, torch.ones(3, 4)).macs == 3 * 4 * 5
+    with pytest.raises(mp.MissingValueError, match="data_ptr"):
+        mp.ModuleProfiler(dry_run=True).profile(model, torch.ones(3, 4))

@@ -59,8 +59,8 @@ class Autocast:
         self.revived_context = may_revive and self._is_inside_disabled_context()
         with contextlib.ExitStack() as context:
             context.callback(self._weights.clear)
-            context.callback(_current.clear)
             _current.append(self)
+            context.callback(_current.pop)
             if self.revived_context:
                 context.enter_context(torch.autocast(self.device))
             elif torch.is_autocast_enabled(self.device):

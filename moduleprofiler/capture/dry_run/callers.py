@@ -7,7 +7,10 @@ from types import CodeType, FrameType
 
 import torch
 
+from ...errors import MissingValueError
+
 _PLUMBING = (f"{__name__.partition('.')[0]}.", "torch._", "torch.overrides", "torch.utils._")
+_ADDRESS = torch.Tensor.data_ptr
 _CONVERSIONS = ("CALL", "PRECALL", "TO_BOOL", "EXTENDED_ARG", "CACHE")
 
 
@@ -56,3 +59,10 @@ def answer_that_passes() -> bool | None:
         return None
     if_taken, if_not = raises_from(jump.argval), raises_from(jump.offset + 1)
     return None if if_taken == if_not else jump.opname.endswith("IF_TRUE") == if_not
+
+
+def guarded_address(tensor: torch.Tensor) -> int:
+    """`data_ptr`. That of a meta tensor is null, and a Triton or C kernel that was given it would crash."""
+    if tensor.is_meta and not sys._getframe(1).f_globals.get("__name__", "").startswith(("torch.", _PLUMBING[0])):
+        raise MissingValueError("data_ptr() needs memory, and a dry run has none.")
+    return _ADDRESS(tensor)

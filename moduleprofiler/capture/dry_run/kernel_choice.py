@@ -29,7 +29,7 @@ class KernelChoice:
             with internals.layer(internals.CHOOSING_KEY).active():
                 yield
         finally:
-            _current.clear()
+            _current.pop()
 
     def attention(self, *args: Any, **kwargs: Any) -> Any:
         call = attention.Attention(*args, **kwargs)

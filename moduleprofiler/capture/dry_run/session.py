@@ -25,6 +25,7 @@ from ..workload import Workload
 from . import internals, notes, storage_formats
 from .assumptions import Assumptions
 from .autocast import Autocast
+from .callers import guarded_address
 from .kernel_choice import KernelChoice
 from .known_values import KnownValues
 from .leftovers import Leftovers, keeping_classes_real
@@ -108,6 +109,7 @@ class DryRun(Execution):
         if self._workload.optimizer is not None:
             self._stand_ins.replace_optimized(self._workload.optimizer)
         patches = [*internals.checks_that_refuse_meta(self._choice.device), *self._autocast.patches()]
+        patches.append((Tensor, "data_ptr", guarded_address))
         with contextlib.ExitStack() as context:
             for patch in (*patches, *(self._cache.patches() if self._cache else ())):
                 context.enter_context(patched(*patch))
@@ -125,6 +127,8 @@ class DryRun(Execution):
 
     def _narrow_weights(self, form: str) -> None:
         for weight, inputs in storage_formats.linear_weights(self._workload.model):
+            if self._options.autocast is not None:  # A quantised layer keeps no cast copy of its weight.
+                self._stand_ins.retype(weight, self._options.autocast)
             self._shares.add(self._stand_ins.of(weight), form, inputs)
             self.stored_weights[id(weight)] = storage_formats.stored_bytes(form, weight.numel() // inputs, inputs), form
 

@@ -12,6 +12,7 @@ from ..execution import Arguments
 from ..objects import ATOMS
 from . import internals
 from .known_values import KnownValues
+from .layouts import empty
 
 _NEVER_TENSORS = ATOMS | {tuple, dict, OrderedDict, set}
 
@@ -23,11 +24,15 @@ class StandIns:
 
     def of(self, tensor: Tensor) -> Tensor:
         """The meta tensor that takes a real one's place. Weights have no known value, so nothing computes on them."""
-        if tensor.is_meta or type(tensor) in torch_private.LAZY_TENSORS:
-            return tensor
         if (made := self._made.get(id(tensor))) is None:
+            if tensor.is_meta or type(tensor) in torch_private.LAZY_TENSORS:
+                return tensor
             made = self._made[id(tensor)] = (tensor, self._make(tensor))
         return made[1]
+
+    def retype(self, weight: Tensor, dtype: torch.dtype) -> None:
+        """Give a weight a stand-in of another dtype."""
+        self._made[id(weight)] = (weight, internals.parameter_like(weight, empty(weight.shape, dtype)))
 
     def _make(self, tensor: Tensor) -> Tensor:
         kind = type(tensor)

@@ -2,11 +2,15 @@
 
 import dis
 import functools
+import importlib.machinery
 import inspect
 import itertools
-from types import CodeType, FunctionType
+import sys
+from collections.abc import Iterator
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+import torch
 from torch import nn
 
 from ..processes import is_running
@@ -14,40 +18,57 @@ from ..tree import ModuleTree
 from . import internals
 from .callers import code_within
 
+_USES = ("COMPARE_OP", "CONTAINS_OP", "CALL", "PRECALL")
+_EXTENSIONS = tuple(importlib.machinery.EXTENSION_SUFFIXES)
+
 
 def _tests_for(code: CodeType, device: str) -> bool:
+    def names_it(constant: object) -> bool:
+        return constant == device or (isinstance(constant, tuple | frozenset) and device in constant)
+
     if f"is_{device}" in code.co_names:
         return True
-    if not any(device == item or (type(item) in (tuple, frozenset) and device in item) for item in code.co_consts):
-        return False
-    steps = itertools.pairwise(dis.get_instructions(code))
-    compared = (
-        step.argval for step, after in steps if after.opname in ("COMPARE_OP", "CONTAINS_OP", "CALL", "PRECALL")
-    )
-    return any(device == item or (type(item) in (tuple, frozenset) and device in item) for item in compared)
+    steps = itertools.pairwise(dis.get_instructions(code)) if any(map(names_it, code.co_consts)) else ()
+    return any(names_it(step.argval) for step, after in steps if after.opname in _USES)
+
+
+def _is_foreign(module: str | None) -> bool:
+    package = (module or "torch").partition(".")[0]
+    return package != "torch" and (package == "__main__" or package not in sys.stdlib_module_names)
+
+
+def _is_native(value: object) -> bool:
+    """Compiled code may read a meta tensor's memory, which is not there. A custom function often wraps some."""
+    if isinstance(value, ModuleType):
+        return _is_foreign(value.__name__) and str(vars(value).get("__file__")).endswith(_EXTENSIONS)
+    if isinstance(value, BuiltinFunctionType):
+        return _is_foreign(value.__module__) or isinstance(value.__self__, type(torch.autograd.Function))
+    return isinstance(value, type) and issubclass(value, torch.autograd.Function)
+
+
+def _named_by(function: FunctionType, kind: type) -> Iterator[Any]:
+    for code in code_within(function.__code__):
+        for name in code.co_names:
+            yield inspect.getattr_static(kind, name, None) or function.__globals__.get(name)
 
 
 @functools.lru_cache(maxsize=1024)
-def _asks_for_device(kind: type, device: str) -> bool:
-    """Whether `forward`, or a function beside it that it names, tells meta from the real device."""
+def _can_tell(kind: type, device: str) -> bool:
+    """Whether `forward`, or a function beside it that it names, would act differently on meta."""
     pending: list[Any] = [getattr(kind, "forward", None)]
     seen = set()
     while pending:
         function = inspect.unwrap(pending.pop())
-        if (
-            not isinstance(function, FunctionType)
-            or function in seen
-            or (function.__module__ or "").startswith("torch.")
-        ):
+        if not isinstance(function, FunctionType) or function in seen or not _is_foreign(function.__module__):
             continue
         seen.add(function)
-        for code in code_within(function.__code__):
-            if _tests_for(code, device) or _tests_for(code, "meta"):
+        if any(_tests_for(code, name) for code in code_within(function.__code__) for name in (device, "meta")):
+            return True
+        for value in _named_by(function, kind):
+            if isinstance(value, FunctionType) and value.__module__ == function.__module__:
+                pending.append(value)
+            elif any(map(_is_native, _named_by(value, object) if isinstance(value, FunctionType) else [value])):
                 return True
-            named = (getattr(kind, name, None) or function.__globals__.get(name) for name in code.co_names)
-            pending += (
-                item for item in named if isinstance(item, FunctionType) and item.__module__ == function.__module__
-            )
     return False
 
 
@@ -60,4 +81,4 @@ def shapes_suffice(tree: ModuleTree, device: str) -> bool:
     if is_running() or tree.is_offloaded or internals.has_global_hooks() or any(map(_has_hooks, tree.modules)):
         return False
     kinds: set[Any] = tree.classes
-    return not any(_asks_for_device(kind, device) for kind in kinds)
+    return not any(_can_tell(kind, device) for kind in kinds)

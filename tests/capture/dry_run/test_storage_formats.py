@@ -20,6 +20,12 @@ def test_linear_layers_but_the_head_are_narrower(form, row):
     assert model[0].weight.dtype == torch.float16
 
 
+def test_autocast_keeps_no_wide_copy_of_a_narrow_weight():
+    model = nn.Sequential(dense(256, 256), dense(256, 1))
+    memory = ModuleProfiler(weights="int8", autocast=torch.bfloat16).profile(model, torch.ones(1, 256)).memory
+    assert (memory.weight_bytes, memory.peak_activation_bytes) == (256 * 256 + 256 * 4, 2 * 256 * 2 + 2)
+
+
 def test_a_language_model_keeps_its_embeddings_norms_and_head():
     report = ModuleProfiler(weights="int4").profile(llama(CONFIG, "meta").bfloat16(), ones(1, 4))
     matrices = 2 * (2 * 256 * 256 + 2 * 256 * 128 + 3 * 256 * 512)
