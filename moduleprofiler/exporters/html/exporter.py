@@ -1,21 +1,18 @@
 """One page that needs no network, and reads well without JavaScript."""
 
 import functools
-from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
 
 from ...document.document import Document
 from ...document.page import Explorer
-from ...document.table import Row
 from ...document.text import printable
 from ..base import Exporter
 from .charts import chart_markup
+from .rows import MOST_ROWS, body_markup, footer_markup, visibility
 from .script_data import script_data, unit_names
 
-# The script shows more on request. A browser lays out this many rows without a pause.
-_MOST_ROWS_AT_FIRST = 250
 _MOST_FINDINGS_AT_FIRST = 3
 
 
@@ -40,23 +37,8 @@ def _template() -> jinja2.Template:
         finalize=_shown,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.globals.update(body_markup=body_markup, footer_markup=footer_markup)
     return environment.get_template("report.html")
-
-
-def _with_visibility(rows: list[Row]) -> Iterator[tuple[Row, bool, bool]]:
-    """Each row, whether it is visible at first, and whether it has rows inside."""
-    closed_at, visible = None, 0
-    for row, following in zip(rows, [*rows[1:], None], strict=False):
-        if closed_at is not None and row.indent <= closed_at:
-            closed_at = None
-        visible += closed_at is None
-        yield (
-            row,
-            closed_at is None and visible <= _MOST_ROWS_AT_FIRST,
-            following is not None and following.indent > row.indent,
-        )
-        if closed_at is None and not row.is_open:
-            closed_at = row.indent
 
 
 class HtmlExporter(Exporter):
@@ -77,9 +59,9 @@ class HtmlExporter(Exporter):
             findings=document.findings(),
             most_findings=_MOST_FINDINGS_AT_FIRST,
             explorer=explorer,
-            script_data=script_data(explorer, _MOST_ROWS_AT_FIRST),
+            script_data=script_data(explorer, MOST_ROWS),
             units=unit_names(),
-            with_visibility=_with_visibility,
+            hides_rows=not all(visibility(explorer.table.rows)),
             charts=list(map(chart_markup, document.charts())),
             memory_charts=list(map(chart_markup, page.memory_charts)),
             summaries=document.summaries(),

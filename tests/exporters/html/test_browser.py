@@ -199,6 +199,17 @@ def test_a_menu_hides_a_column_and_closes_on_escape(visit):
     assert each(page, ".mp-columns", "each.open") == [False]
 
 
+def test_a_findings_module_and_a_point_of_the_timeline_are_chosen(visit):
+    model = nn.Sequential(OrderedDict(first=dense(4, 4), precise=Net(lambda _, x: x.double().repeat(9).float())))
+    page = visit(count(model, randn(4)).to_html())
+    page.click(".mp-module")
+    assert each(page, ".mp-details h3 b") == ["precise"]
+    page.click(".mp-close")
+    page.click(".mp-plot")
+    assert each(page, ".mp-details h3 b") == ["precise"]
+    assert each(page, ".mp-memory .mp-bars li span:first-child") == ["Weights", "Inputs", "Temporaries"]
+
+
 def test_other_kinds_of_page_search_every_row(visit, resnet):
     page = visit(resnet.to_html(table="operators"))
     assert len(search(page, "batch_norm")) == total(page, "Calls") == 20
