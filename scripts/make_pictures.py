@@ -1,4 +1,4 @@
-"""Makes the README's pictures of the LaTeX table and the HTML page. It needs pdflatex, pdftoppm and Chromium."""
+"""Makes the README's pictures of the LaTeX table and the page. It needs pdflatex, pdftoppm, Chromium and an idle CPU."""
 
 import shutil
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from PIL import Image, ImageOps
 from playwright.sync_api import sync_playwright
-from torchvision.models import resnet50
+from torchvision.models import resnet50, swin_t
 
 from moduleprofiler import ModuleProfiler
 
@@ -28,20 +28,25 @@ def picture_of_table(view, folder):
     ImageOps.expand(page.crop(ImageOps.invert(page).getbbox()), 30, "white").save(IMAGES / "latex.png", optimize=True)
 
 
-def picture_of_page(view):
+def picture_of_page(view, folder):
+    """From the head down to the panel of a chosen module."""
+    view.save(folder / "page.html")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page = browser.new_page(viewport={"width": 1240, "height": 800})
-        page.set_content(view.to_html())
-        page.screenshot(path=IMAGES / "html.png", full_page=True)
+        page = browser.new_page(viewport={"width": 1360, "height": 1380})
+        page.goto(f"{(folder / 'page.html').as_uri()}#size=time_ms&module=features.1.0.attn")
+        page.screenshot(path=folder / "page.png")
+    Image.open(folder / "page.png").convert("RGB").quantize(256, dither=0).save(IMAGES / "html.png", optimize=True)
 
 
 def main():
     IMAGES.mkdir(exist_ok=True)
-    view = ModuleProfiler(iterations=30).profile(resnet50(), torch.rand(1, 3, 224, 224)).view(title="ResNet-50")
+    image = torch.rand(1, 3, 224, 224)
     with tempfile.TemporaryDirectory() as folder:
-        picture_of_table(view, Path(folder))
-    picture_of_page(view)
+        resnet = ModuleProfiler(iterations=30).profile(resnet50(), image)
+        picture_of_table(resnet.view(title="ResNet-50"), Path(folder))
+        swin = ModuleProfiler(iterations=30, kernels=True).profile(swin_t(), image)
+        picture_of_page(swin.view(title="Swin-T"), Path(folder))
 
 
 if __name__ == "__main__":

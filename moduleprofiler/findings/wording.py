@@ -17,16 +17,19 @@ def _pattern(names: list[str]) -> str:
     return "".join(parts[0] if len(set(parts)) == 1 else "*" for parts in columns)
 
 
+def _spoken(name: str) -> str:
+    """A bare number would read as an amount."""
+    return "the model's own code" if name == ROOT else f"module {name}" if re.fullmatch(r"[\d.*]+", name) else name
+
+
 def where(modules: Sequence[str]) -> str:
     """Such as `layers.*.attention (12 modules)`: names that differ only in their numbers are written once."""
     groups: dict[str, list[str]] = {}
     for module in modules:
         groups.setdefault(re.sub(r"\d+", "0", module), []).append(module)
     names = [
-        name if name != ROOT else "the model's own code"
-        for members in groups.values()
-        for name in ([_pattern(members)] if len(members) > 3 else members)
+        _spoken(name) for members in groups.values() for name in ([_pattern(members)] if len(members) > 3 else members)
     ]
     if len(names) == len(modules):
-        return " and ".join(names) if len(names) == 2 else listed(names, 2 + (len(names) == 3))
+        return listed(names, 2) if len(names) > 3 else " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
     return f"{', '.join(names[:2])}{' and others' * (len(names) > 2)} ({len(modules):,} modules)"

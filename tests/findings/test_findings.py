@@ -80,4 +80,4 @@ def test_a_report_of_the_first_release_has_too_little_for_most_rules():
 
 def test_like_names_are_written_once():
     assert where([f"wav2vec2.layers.{n}.attention" for n in range(12)]) == "wav2vec2.layers.*.attention (12 modules)"
-    assert where(["a", "__root__"]) == "a and the model's own code"
+    assert where(["a", "0.1", "__root__"]) == "a, module 0.1 and the model's own code"

@@ -175,6 +175,13 @@ def test_logits_of_a_model_that_is_not_causal_count_only_if_they_are_dropped():
         assert "one is used" in only(count(model(pick), ones(2, 16)), "all-logits").text
 
 
+@pytest.mark.parametrize("use", [lambda y: y.chunk(4, -1), lambda y: y.view(2, 16, 4, -1), lambda y: y.unbind(1)])
+def test_a_wide_result_that_is_used_in_pieces_is_needed(use):
+    for finish in (use, lambda y: [part.sum() for part in use(y)]):
+        model = Net(lambda net, x, finish=finish: finish(net.wide(x)), wide=dense(8, 1000))
+        assert not count(model, randn(2, 16, 8)).findings()
+
+
 def test_launch_bound():
     looped = inner(lambda net, x: torch.stack([net.layer(row) for row in x]), layer=dense(8, 8))
     before, after = count(looped, randn(150, 8)), count(dense(8, 8), randn(150, 8))
@@ -184,6 +191,7 @@ def test_launch_bound():
     deep = nn.Sequential(*(nn.Tanh() for _ in range(150)))
     assert "launch-bound" in codes(dry(deep, randn(8)))
     assert not dry(deep, randn(1024, 1024)).findings()
+    assert not count(nn.GRU(4, 4), randn(40, 1, 4)).findings()
 
 
 def test_an_optimizer_that_steps_one_parameter_at_a_time():

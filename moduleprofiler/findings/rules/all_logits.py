@@ -11,6 +11,11 @@ _LEAST_SHARE = 0.05
 _LEAST_POSITIONS = 4
 # A vocabulary is padded for speed in the head or in the embedding, and not always in both.
 _MOST_PADDING = 256
+# With no embedding to go by, fewer outputs than this may be any layer that widens.
+_LEAST_WORDS = 1000
+_FOR_THE_NEXT_TOKEN = (
+    "To predict the next token, give the head only the last position (in transformers, logits_to_keep=1)."
+)
 
 
 def _outputs(facts: Facts) -> list[Shape]:
@@ -18,19 +23,15 @@ def _outputs(facts: Facts) -> list[Shape]:
 
 
 def _head(facts: Facts) -> OperatorRecord | None:
-    """The last product with a weight, if it scores the words of an embedding or widens its input."""
-    head = next(
-        (r for r in reversed(facts.forward) if r["operator"] in PRODUCTS and WEIGHT in (r["sources"] or ())), None
-    )
-    if head is None or head["calls"] > 1:
+    """The last product with a weight, if its results are scores for the words of a vocabulary."""
+    products = (record for record in reversed(facts.forward) if record["operator"] in PRODUCTS)
+    head = next((record for record in products if WEIGHT in (record["sources"] or ())), None)
+    if head is None or head["calls"] > 1 or not head["macs"]:
         return None
     width, words = (size or 0 for size in head["input_shapes"][-1][-2:])
     tables = (record["input_shapes"][0][0] or 0 for record in facts.named("aten::embedding"))
-    return (
-        head
-        if words >= 4 * width or any(abs(words - rows) <= min(_MOST_PADDING, rows // 50) for rows in tables)
-        else None
-    )
+    has_table = any(abs(words - rows) <= min(_MOST_PADDING, rows // 50) for rows in tables)
+    return head if has_table or words >= max(_LEAST_WORDS, 4 * width) else None
 
 
 def _positions(facts: Facts, head: OperatorRecord) -> int:
@@ -54,23 +55,31 @@ def _is_causal(facts: Facts, head: OperatorRecord, positions: int) -> bool:
     return sum(len(s) > 2 and (s[-2:] not in others or s in appended) for s in _outputs(facts)) > 1
 
 
+def _uses(facts: Facts, head: OperatorRecord) -> tuple[list[OperatorRecord], list[Shape]]:
+    """The head with what only adjusts its logits, such as a cast or a cap, and the parts that are then read."""
+    whole, steps, parts = result_elements(head), [head], []
+    for step in steps:
+        for reader, shape in facts.readers(step):
+            if elements(shape) == result_elements(reader) == whole and not reader["macs"]:
+                steps += [reader] * all(reader is not other for other in steps)
+            else:
+                parts += [shape] * reader["calls"]
+    return steps, parts
+
+
 def find(facts: Facts) -> Finding | None:
     head = None if facts.data.is_training_step else _head(facts)
     if head is None or (positions := _positions(facts, head)) < _LEAST_POSITIONS:
         return None
-    whole = result_elements(head)
-    # A bias, a cast or a cap keeps the shape. Any other reader of the whole, such as a loss, needs every position.
-    steps = [head]
-    for step in steps:
-        for reader, shape in facts.readers(step):
-            if elements(shape) > whole // positions:
-                if result_elements(reader) != whole or reader["macs"]:
-                    return None
-                steps += [reader] * all(reader is not other for other in steps)
-    is_returned = any(
-        elements(shape) > whole // positions and shape[-1] == head["input_shapes"][-1][-1] for shape in _outputs(facts)
-    )
-    if is_returned and not _is_causal(facts, head, positions):
+    whole, words = result_elements(head), head["input_shapes"][-1][-1]
+    steps, read = _uses(facts, head)
+    returned = [shape for shape in _outputs(facts) if shape[-1:] == (words,)]
+    is_returned = whole in map(elements, returned)
+    used = [elements(shape) for shape in (read if is_returned else read + returned)]
+    # A loss, for one, reads every position.
+    if any(part > whole // positions for part in used) or sum(used) > whole // 2:
+        return None
+    if not (_is_causal(facts, head, positions) if is_returned else whole // positions in used):
         return None
     spare_bytes, spare_macs = (
         (amount or 0) * (positions - 1) // positions for amount in (head["written_bytes"], head["macs"])
@@ -79,14 +88,13 @@ def find(facts: Facts) -> Finding | None:
     memory, time = facts.memory_stake(spare_bytes * is_at_peak), facts.time_stake(steps)
     if max(memory.share, facts.estimated_share(steps)) < _LEAST_SHARE:
         return None
-    change = "give the head only the last position (in transformers, logits_to_keep=1)."
     return Finding(
         "all-logits",
         (head["module"],),
         f"Logits are made for all {positions:,} positions in {where([head['module']])}"
         f"{'' if is_returned else ', and one is used'}. "
         f"The others take {size(spare_bytes)} and {format_amount(Quantity.COUNT, spare_macs)} MACs.",
-        f"To predict the next token, {change}" if is_returned else change.capitalize(),
+        _FOR_THE_NEXT_TOKEN if is_returned else "Pick that position before the head, not after it.",
         {"positions": positions, "spare_bytes": spare_bytes, "spare_macs": spare_macs},
         *max(memory, time._replace(share=time.share * (positions - 1) / positions)),
     )

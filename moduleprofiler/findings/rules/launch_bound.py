@@ -12,6 +12,8 @@ _LEAST_CALLS_IN_A_LOOP = 30
 _LEAST_SHARE = 0.5
 # A real run this many times slower than its launches alone is held up by something else.
 _MOST_SLOWDOWN = 10
+# These loop over time inside torch, without Python, and that loop is not the user's to change.
+_LOOP_IN_TORCH = ("RNN", "GRU", "LSTM")
 
 
 def _idle(facts: Facts) -> tuple[Stake, str]:
@@ -45,7 +47,12 @@ def _place_and_change(facts: Facts, small: list[OperatorRecord], modules: tuple[
 
 def find(facts: Facts) -> Finding | None:
     operators, pace = facts.operators, facts.pace
-    small = [record for record in operators if pace.work_us(record) < pace.launch_us * record["calls"]]
+    small = [
+        record
+        for record in operators
+        if pace.work_us(record) < pace.launch_us * record["calls"]
+        and facts.modules[record["module"]]["type"] not in _LOOP_IN_TORCH
+    ]
     if calls_of(small) < _LEAST_CALLS:
         return None
     stake, measured = _idle(facts)
