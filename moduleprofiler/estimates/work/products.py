@@ -96,10 +96,12 @@ def recurrent_kernels(operation: Operation, target: Target) -> list[tuple[Kernel
     """Each step waits for the one before: a small product and the gates. With each kernel, how often it runs."""
     tensors = operation.inputs if operation.is_backward else operation.outputs
     source = operation.inputs[0]
-    states = [t for t in tensors[1:] if len(t.shape) == 3] or [t for t in tensors[1:] if len(t.shape) == 2]
+    states = [tensor for tensor in tensors[1:] if len(tensor.shape) == 3]
+    if "mkldnn" in operation.name and len(source.shape) == 3:  # one layer in one direction, with time first
+        states = [Tensor((1, source.shape[1], operation.options.get("hidden_size", 0)), source.dtype)]
     if not (states and states[0].size and operation.macs):
         return [(plain_product(operation, target), 1)]
-    layers, batch, width = (1, *states[0].shape)[-3:]
+    layers, batch, width = states[0].shape
     steps = max(math.prod(source.shape[:-1]) / batch, 1) * layers
     # The inputs of all the steps are multiplied at once. That is about half of the work.
     half = operation._replace(macs=operation.macs / 2, flops=0)
