@@ -1,4 +1,4 @@
-"""Makes the README's pictures of the LaTeX table and the page. It needs pdflatex, pdftoppm, Chromium and an idle CPU."""
+"""Makes the README's two pictures. It needs pdflatex, pdftoppm, Chromium and an idle CPU."""
 
 import shutil
 import subprocess

@@ -33,6 +33,13 @@ function startMenus(root, view) {
   });
 }
 
+// A table that goes on past its right edge fades there, so that a cut number is not read as a whole one.
+function fadeCutTables(root) {
+  for (const box of root.querySelectorAll(".mp-scroll, .mp-work")) {
+    box.classList.toggle("mp-cut", box.scrollLeft + box.clientWidth < box.scrollWidth - 2);
+  }
+}
+
 function startTheme(root) {
   const notebookIsLight = document.body.dataset.jpThemeLight;
   if (notebookIsLight) root.dataset.theme = notebookIsLight === "true" ? "light" : "dark";
@@ -54,6 +61,7 @@ function startReport(root) {
   function draw(state, before) {
     for (const part of [table, icicle, details]) part.draw(state, before);
     if (state.module !== before?.module) scrollToChosen(root, details.panel);
+    fadeCutTables(root);
   }
 
   function choose(node, zoom = icicle.showing(view.state, node), options = {}) {
@@ -71,6 +79,7 @@ function startReport(root) {
   startCopying(root, tree, view, table.nodeOfRow);
   startMenus(root, view);
   startTheme(root);
+  root.addEventListener("scroll", () => fadeCutTables(root), { capture: true, passive: true });
   for (const figure of root.querySelectorAll(".mp-timeline")) startTimeline(figure, chooseNamed);
   for (const link of root.querySelectorAll(".mp-module")) link.addEventListener("click", () => chooseNamed(link.textContent));
   draw(view.state);
@@ -80,6 +89,7 @@ function startReport(root) {
   let width = root.offsetWidth;
   new ResizeObserver(() => {
     if (width !== (width = root.offsetWidth)) requestAnimationFrame(() => icicle.draw(view.state));
+    fadeCutTables(root);
   }).observe(root);
 }
 

@@ -50,6 +50,21 @@ def _attention_around(facts: Facts, softmax: OperatorRecord) -> _Attention | Non
     return _Attention(before[-1], [*before[:-1], softmax, *after[:-1]])
 
 
+def _held_at_peak(facts: Facts, attention: _Attention) -> int:
+    """Its modules hold other tensors too, such as a cache, so this counts only scores that can be alive then."""
+    peak, records = facts.data.memory.at_peak, [attention.scoring, *attention.steps]
+    modules = {record["module"] for record in records}
+    held: int = sum(facts.modules[module]["held_at_peak_bytes"] or 0 for module in modules)
+    made = [record for record in records if not record["operator"].endswith("_")]
+    if peak is not None and peak.module in modules:
+        # An operator holds its input and its result.
+        return min(held, sum(sorted(record["written_bytes"] // record["calls"] for record in made)[-2:]))
+    # The backward pass needs the softmax's result, and what is made of it.
+    softmax = next(record["order"] or 0 for record in records if record["operator"] == "aten::_softmax")
+    saved = sum(record["written_bytes"] for record in made if (record["order"] or 0) >= softmax)
+    return min(held, saved) if facts.data.is_training_step else 0
+
+
 def _change(facts: Facts, modules: tuple[str, ...], steps: list[OperatorRecord]) -> str:
     if any(record["operator"] not in _FUSABLE_NAMES for record in steps):
         return "Use flex_attention, which can change the scores without storing them."
@@ -78,9 +93,6 @@ def find(facts: Facts) -> Finding | None:
         if record["phase"] != FORWARD and not record["macs"] and record["input_shapes"]
         if (record["module"], elements(record["input_shapes"][0])) in scores
     ]
-    held = sum(facts.modules[module]["held_at_peak_bytes"] or 0 for module in {module for module, _ in scores})
-    # The module may hold other tensors too, so no more is claimed than the scores that its operators made.
-    made = sum(record["written_bytes"] for record in steps if not record["operator"].endswith("_")) + sum(sizes)
     return Finding(
         "unfused-attention",
         modules,
@@ -88,5 +100,8 @@ def find(facts: Facts) -> Finding | None:
         f"Writing and reading them moves {size(traffic)}.",
         _change(facts, modules, steps),
         {"score_bytes": max(sizes), "moved_bytes": traffic},
-        *max(facts.time_stake(steps + backward), facts.memory_stake(min(held, made))),
+        *max(
+            facts.time_stake(steps + backward),
+            facts.memory_stake(sum(_held_at_peak(facts, attention) for attention in found)),
+        ),
     )
