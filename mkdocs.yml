@@ -35,11 +35,18 @@ nav:
   - Tutorial: index.md
   - How to:
       - Make documents: documents.md
+      - Gallery: gallery.md
+      - Question the page: page.md
       - Compare and sweep: comparing.md
+      - Count without running: dry-runs.md
+      - Estimate a GPU: estimates.md
       - Size a language model: language-models.md
+      - Size a training step: training.md
+      - Profile a trainer: trainers.md
+      - Name a model in a shell: sources.md
       - Profile a streaming model: streaming.md
       - Find a bottleneck: bottlenecks.md
-      - Size a training step: training.md
+      - See what to change: findings.md
       - Add rules and formats: extending.md
       - Set budgets in CI: budgets.md
       - Switch from another tool: switching.md

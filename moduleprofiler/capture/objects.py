@@ -113,7 +113,9 @@ def _collect(values: Iterable[Any], take: Callable[[Any], None], modules: bool, 
                 _collect(items_of(value), take, modules, seen, hops)
             elif holder is Holder.RECORD and hops:
                 seen.add(id(value))
-                fields = [*(attributes_of(value) or {}).values(), *(slot_value(value, s) for s in slots_of(kind))]  # type: ignore[arg-type]
+                fields = [field for field in (attributes_of(value) or {}).values() if type(field) not in ATOMS]
+                if slots := slots_of(kind):  # type: ignore[arg-type]
+                    fields += [slot_value(value, slot) for slot in slots]
                 _collect(fields, take, modules, seen, hops - 1)
 
 

@@ -112,8 +112,22 @@ def registered_flop_formula(func: Any) -> Callable[..., Any] | None:
     return registry.get(getattr(func, "overloadpacket", func))
 
 
+def is_inside_autocast() -> bool:
+    """An operator runs with autocast off, but the depth of the `with` blocks around it shows."""
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting() > 0
+
+
 def decompose(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run the kernel that eager mode would; `func.decompose` prefers Python versions that differ from it."""
+    if torch.is_inference_mode_enabled() and is_inside_autocast():
+        # Autocast is off inside a dispatch mode. It would have cast the parts of an operator that it has no rule for.
+        device = next((arg.device.type for arg in tree_leaves(args) if isinstance(arg, torch.Tensor)), "")
+        if device in ("cpu", "cuda") and not _C._dispatch_has_kernel_for_dispatch_key(
+            func.name(), f"Autocast{device.upper()}"
+        ):
+            with torch.overrides.enable_reentrant_dispatch():
+                return func._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
     return func._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
 

@@ -116,3 +116,12 @@ def test_two_recordings_see_only_the_users_work():
     with profiler.record(first) as outer, profiler.record(dense(2, 2)):
         first(torch.ones(1, 2))
     assert (outer.report.macs, outer.report.data.has_note("outside-modules")) == (4, False)
+
+
+@pytest.mark.parametrize(
+    "body", [lambda net, x: torch.einsum("tbi,tbj->ij", x, x), lambda net, x: net.gru(x.bfloat16())[0]]
+)
+def test_autocast_reaches_inside_composites_in_inference_mode(body):
+    model, x = Net(body, gru=nn.GRU(4, 4)), torch.ones(3, 2, 4)
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        assert count(model, x).data.root["output_bytes"] == model(x).nbytes

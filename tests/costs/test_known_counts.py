@@ -149,13 +149,15 @@ def test_bert_computes_its_padding_too():
 def test_decode_step_leaves_its_cache_alone(settings):
     model = llama(SMALL_LLAMA)
     with torch.no_grad():
-        cache = model(ones(1, 32), use_cache=True).past_key_values
+        output = model(ones(1, 32), use_cache=True)
+    name = "cache" if "cache" in output else "past_key_values"  # transformers has renamed it.
+    cache, step = output[name], {name: output[name], "use_cache": True}
     seen = set()
     model.register_forward_pre_hook(lambda *_: seen.add(cache.get_seq_length()))
     profiler = ModuleProfiler(**settings)
     for report in (
-        profiler.profile(model, ones(1, 1), past_key_values=cache, use_cache=True),
-        profiler.profile_call(model, lambda: model(ones(1, 1), past_key_values=cache, use_cache=True)),
+        profiler.profile(model, ones(1, 1), **step),
+        profiler.profile_call(model, lambda: model(ones(1, 1), **step)),
     ):
         assert_counts(report, *decoder_counts(SMALL_LLAMA, tokens=1, pairs=33, logits=1))
     assert seen == {32}

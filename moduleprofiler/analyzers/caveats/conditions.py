@@ -13,12 +13,6 @@ from ...costs.call import Call
 _DEVICE_TYPES = ("cpu", "cuda", "xpu", "mps")
 
 
-def _is_inside_autocast() -> bool:
-    """An operator runs with autocast off, but the depth of the `with` blocks around it shows."""
-    torch.autocast_increment_nesting()
-    return torch.autocast_decrement_nesting() > 0
-
-
 class AutocastWatch(Listener):
     def __init__(self, tree: ModuleTree) -> None:
         self._tree = tree
@@ -37,5 +31,5 @@ class AutocastWatch(Listener):
     def operator_ran(self, operator: Operator, call: Call) -> None:
         if self.dtype is None and call.first.dtype is torch.float32:
             kind, dtype = call.out.device.type, call.out.dtype
-            if kind in _DEVICE_TYPES and dtype is torch.get_autocast_dtype(kind) and _is_inside_autocast():
+            if kind in _DEVICE_TYPES and dtype is torch.get_autocast_dtype(kind) and torch_private.is_inside_autocast():
                 self.dtype = dtype

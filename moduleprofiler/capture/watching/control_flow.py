@@ -50,7 +50,18 @@ def eager_code() -> Iterator[None]:
     no gradient. So here they are plain Python, which autograd follows.
     """
     with contextlib.ExitStack() as undo:
-        undo.enter_context(torch.compiler.set_stance("force_eager"))
+        compile_now = torch.compile
+
+        def compile_eagerly(*args: Any, **kwargs: Any) -> Any:
+            if not stances:
+                stances.append(undo.enter_context(torch.compiler.set_stance("force_eager")))
+            return compile_now(*args, **kwargs)
+
+        stances: list[object] = []
+        if "torch._dynamo" in sys.modules:
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
+        else:  # Nothing is compiled yet, and setting the stance would import the compiler, which takes a second.
+            undo.enter_context(patched(torch, "compile", compile_eagerly))
         for name, (home, attribute) in torch_private.CONTROL_FLOW_OPERATORS.items():
             if (operator := getattr(sys.modules.get(home), attribute, None)) is not None:
                 inlined = functools.partial(_inlined, _IN_PYTHON[name], operator)
