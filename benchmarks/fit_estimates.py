@@ -20,7 +20,8 @@ from fitting.priors import ASSUMED_RANGES, BY_ARCHITECTURE, BY_DEVICE, CPU, PRIO
 from moduleprofiler.estimates.timing.fitting import SHARED, Problem, Unknown
 
 FOLDS = 5
-STEPS = 9
+DEVICE_FOLDS = 4
+STEPS = 8
 # Runs of one model on several GPUs, and kernels of nearly one size, are far from independent. Whole models that are
 # the only evidence for their GPU count for more.
 WEIGHTS = {"timm": 0.5, "fp32": 3.0, "generation": 3.0, "kernel": 0.15, "generation,": 0.0}
@@ -51,36 +52,53 @@ def folds_of(runs):
     return np.array([fold[run.family] for run in runs])
 
 
-def left_out(problem, weights, groups, chosen):
-    """Measured over predicted, for each chosen group by a fit that starts from the priors and never sees it."""
+def device_folds_of(runs):
+    """GPUs with many runs are dealt out first, so that they are left out one at a time."""
+    counts = Counter(run.sample.device.name for run in runs if run.work.startswith("timm"))
+    others = sorted({(run.sample.device.architecture, run.sample.device.name) for run in runs})
+    names = [*sorted(counts), *(name for _, name in others if name not in counts)]
+    return np.array([names.index(run.sample.device.name) % DEVICE_FOLDS for run in runs])
+
+
+def left_out(problem, weights, splits):
+    """Measured over predicted. Each split names the runs to hide from a fit that starts afresh, and those to score."""
     ratios = np.full(len(weights), np.nan)
-    for group in chosen:
-        is_out = groups == group
-        ratios[is_out] = (problem.measured_ms / problem.predict(problem.solve(weights * ~is_out, STEPS))[0])[is_out]
+    for hidden, scored in splits:
+        predicted, _ = problem.predict(problem.solve(weights * ~hidden, STEPS))
+        ratios[scored] = (problem.measured_ms / predicted)[scored]
     return ratios
 
 
+def device_splits(runs, family_folds):
+    """Two fifths of timm's families are hidden along with the GPUs, and only those are scored."""
+    folds, is_timm = device_folds_of(runs), np.array([run.work.startswith("timm") for run in runs])
+    for fold in range(DEVICE_FOLDS):
+        families = is_timm & np.isin(family_folds, (2 * fold % FOLDS, (2 * fold + 1) % FOLDS))
+        yield (folds == fold) | families, (folds == fold) & (families | ~is_timm)
+
+
 def summary(title, ratios, factor=None):
-    errors = 100 * np.abs(1 / ratios - 1)
+    errors = 100 * np.abs(1 / ratios[~np.isnan(ratios)] - 1)
     shown = " | ".join(f"{error:.1f}%" for error in (errors.mean(), *np.quantile(errors, (0.5, 0.9))))
     line = f"| {title} | {len(errors)} | {shown} |"
     print(line if factor is None else f"{line} ×{factor:.2f} |", flush=True)
 
 
 def range_of(ratios):
-    return round(math.exp(np.quantile(np.abs(np.log(ratios)), 0.8)), 3)
+    return round(math.exp(np.nanquantile(np.abs(np.log(ratios)), 0.8)), 3)
 
 
 def cross_validate(runs, problem):
     """Prints the table, and returns the ranges."""
     weights, works = weights_of(runs), np.array([run.work for run in runs])
     devices = np.array([run.sample.device.name for run in runs])
-    by_family = left_out(problem, weights, folds_of(runs), range(FOLDS))
+    folds = folds_of(runs)
+    by_family = left_out(problem, weights, [(folds == fold, folds == fold) for fold in range(FOLDS)])
     print("| Work | Runs | Mean error | Median | 90th percentile | 80% within |\n|---|---|---|---|---|---|")
     for work in sorted(set(works)):
         summary(work, by_family[works == work], range_of(by_family[works == work]))
-    by_device = left_out(problem, weights, devices, sorted(set(devices)))
-    for work in ("timm eager", "fp32 eager", "kernel linear"):
+    by_device = left_out(problem, weights, device_splits(runs, folds))
+    for work in ("timm eager", "timm compiled", "fp32 eager", "kernel linear"):
         summary(f"{work}, GPU left out", by_device[works == work], range_of(by_device[works == work]))
         for device in sorted(set(devices[works == work])):
             summary(f"- {device}", by_device[(works == work) & (devices == device)])

@@ -27,6 +27,9 @@ _DEVICE = {
     "host_us": (13.0, 0.2),
     "transfer_gbs": (12.0, 0.3),
     "token_us": (1000.0, 0.5),
+    "stream.misalignment_exponent": (0.8, 0.5),
+    "batch_norm_training.rows_per_core": (0.5, 0.9),
+    "batch_norm_backward.rows_per_core": (0.5, 0.9),
     "product.misalignment_exponent": (0.6, 0.5),
 }
 
@@ -51,7 +54,7 @@ _ATTENTION = {
 # class: (bandwidth, row, element, tap). None leaves that term out.
 _STREAMS = {
     "pointwise": (0.98, None, 15, 4),
-    "strided": (0.95, None, 100, None),
+    "strided": (0.95, None, 45, 18),
     "transpose": (0.6, None, 250, None),
     "cast": (0.95, None, 70, None),
     "layout_change": (0.95, None, 80, None),
@@ -145,7 +148,7 @@ ASSUMED_RANGES = {"unmeasured": 1.6, "host": 1.6, "calibrated": 1.25}
 # rearranging one weight, which the libraries do at every call.
 _CPU_STREAMS = {
     "pointwise": (1.0, None, 3, 4),
-    "strided": (0.9, None, 15, None),
+    "strided": (0.9, None, 12, 1),
     "transpose": (0.8, None, 70, None),
     "cast": (0.9, None, 15, None),
     "layout_change": (0.9, None, 20, None),

@@ -11,7 +11,7 @@ NOTHING = 1e-6
 
 def ideal(**constants):
     """100 TFLOP/s in 16 bits, 50 in TF32, 10 in float32, and 1,000 GB/s."""
-    costs = (".load", ".store", ".row", ".element", ".tap", "_us", "cache.reach")
+    costs = (".load", ".store", ".row", ".element", ".tap", "_us", "cache.reach", ".rows_per_core")
     perfect = {name: 1.0 for name in fitted().shared if name.endswith((".share", ".bandwidth"))}
     free = {name: NOTHING for name in fitted().shared if name.endswith(costs)}
     tflops = {"float32": 10, "tf32": 50, "bfloat16": 100, "float16": 100}

@@ -94,7 +94,8 @@ def _attention(kind: str, precision: str, sizes: Sizes, hardware: Hardware) -> A
 
 def _stream(kind: str, sizes: Sizes, hardware: Hardware) -> Array:
     row, element, tap = (hardware.constants.get(f"{kind}.{part}", 0.0) for part in ("row", "element", "tap"))
-    seconds = sizes.m * (row + sizes.n * (element + sizes.k * tap)) / hardware.instruction_rate
+    taps = sizes.k * sizes.misalignment ** hardware.constants["stream.misalignment_exponent"]
+    seconds = sizes.m * (row + sizes.n * (element + taps * tap)) / hardware.instruction_rate
     # A kernel whose threads take the rows in turn waits for memory at each.
     return seconds + sizes.m * hardware.constants.get(f"{kind}.row_us", 0.0) * 1e-6
 
@@ -115,5 +116,8 @@ def kernel_times(kind: str, precision: str, sizes: Sizes, hardware: Hardware) ->
         compute, start_us = _stream(kind, sizes, hardware), constants["stream.start_us"]
     memory = hardware.memory_seconds(sizes.bytes, sizes.cold_bytes, sizes.footprint_bytes)
     memory = memory / constants[f"{kind}.bandwidth"]
+    if not hardware.device.is_cpu and (needed := constants.get(f"{kind}.rows_per_core")):
+        # With too few rows, multiprocessors stand idle, and the others cannot keep the memory busy.
+        memory = memory * np.hypot(1, needed * hardware.cores / sizes.m)
     start = zero + start_us * 1e-6
     return Times(start + smooth_maximum(constants["overlap"], compute, memory), start, compute, memory)

@@ -65,8 +65,11 @@ def _depthwise(shape: _Geometry, kind: str) -> Kernel:
         is_seven = shape.weight.shape[2:] == (7, 7)
         kind += ("" if is_usual else "_7x7" if is_seven else "_general") + "_channels_last" * shape.is_channels_last
     planes = math.prod(shape.result.shape[:2])
+    misfit = misalignment(shape.source.dtype, shape.groups) if shape.is_channels_last else 1
     warm, cold = shape.traffic
-    return Kernel(kind, m=planes, n=shape.result.size / planes, k=shape.taps, bytes=warm, cold_bytes=cold)
+    return Kernel(
+        kind, m=planes, n=shape.result.size / planes, k=shape.taps, bytes=warm, cold_bytes=cold, misalignment=misfit
+    )
 
 
 def _product(shape: _Geometry, precision: str, target: Target, role: str) -> Kernel:

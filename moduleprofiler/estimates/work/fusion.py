@@ -66,7 +66,9 @@ def _chains(operations: Sequence[Operation], sources: Sources, readers: Readers,
             if source in chain_of and not chain_of[source].is_closed and phases[source] == phases[index]
         }
         # A window reads each input several times, so its producer is stored first.
-        if operation.kind in _WINDOWED:
+        # So is that of a sum across rows, which reads it in another order, unless nothing else needs it.
+        is_shared = any(len(readers[source]) > 1 for source in earlier)
+        if operation.kind in _WINDOWED or (is_shared and _reduces_across_rows(operation)):
             open_chains = {}
         chain = open_chains.get(earlier[-1]) if earlier else None
         if chain is None:

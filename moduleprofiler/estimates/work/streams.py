@@ -16,7 +16,7 @@ _FUNCTIONS = re.compile(r"::(exp|erf|log(?!ical)|tanh?|sin|cos|sigmoid|silu|gelu
 def copy_of(tensor: Tensor, kind: str = "transpose") -> Kernel:
     """A copy that a library makes for itself, where the dispatcher does not see it."""
     read = tensor.bytes
-    return Kernel(kind, n=tensor.size, bytes=read * (2 - tensor.is_cold), cold_bytes=read * tensor.is_cold)
+    return Kernel(kind, n=tensor.size, k=3, bytes=read * (2 - tensor.is_cold), cold_bytes=read * tensor.is_cold)
 
 
 def made_contiguous(tensor: Tensor, *accepted: str) -> list[Kernel]:
@@ -53,8 +53,10 @@ def _pointwise(operation: Operation) -> list[Kernel]:
         written = operation.written_bytes or operation.read_bytes / 2
         moved = (operation.read_bytes + written) / launches
         return [Kernel("pointwise", n=written / 4 / launches, cold_bytes=moved)] * launches
-    steps = _FUNCTION_STEPS if _FUNCTIONS.search(operation.name) else 1
-    return [_stream(_pointwise_kind(operation), operation, taps=steps)]
+    kind = _pointwise_kind(operation)
+    if kind == "strided":  # An address takes a division for each axis.
+        return [_stream(kind, operation, taps=sum(size > 1 for size in operation.outputs[0].shape))]
+    return [_stream(kind, operation, taps=_FUNCTION_STEPS if _FUNCTIONS.search(operation.name) else 1)]
 
 
 def _planes(tensor: Tensor) -> int:
@@ -70,7 +72,10 @@ def _batch_norm(operation: Operation) -> list[Kernel]:
     copies = made_contiguous(source, "channels_last")
     if operation.is_backward or operation.options.get("training") or "with_update" in operation.name:
         kind = "batch_norm_backward" if operation.is_backward else "batch_norm_training"
-        return [*copies, _stream(kind, operation, passes=2)]
+        # cuDNN gives each channel one block of threads, unless the channels are last.
+        is_by_channel = source.layout != "channels_last" and len(source.shape) > 2
+        rows = source.shape[1] if is_by_channel else source.size
+        return [*copies, _stream(kind, operation, rows=rows, passes=2)]
     rows = _planes(source) if len(source.shape) > 2 else 1
     return [*copies, _stream(_by_layout("batch_norm", source), operation, rows=rows)]
 
