@@ -78,6 +78,8 @@ class Document:
     # What is worth changing. Only the page and the terminal show it.
     findings: Callable[[], list[Advice]] = list
     page: Callable[[], Page] = Page
+    # Totals that only LaTeX's macros name.
+    further_figures: Callable[[], list[Figure]] = list
 
     def changed(self, **parts: Any) -> "Document":
         """Like `dataclasses.replace`, but it leaves unmade what has not been made."""

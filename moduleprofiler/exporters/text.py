@@ -164,8 +164,8 @@ class TextExporter(Exporter):
     def _finding_lines(self, document: Document) -> list[str]:
         findings = document.findings()
         texts = [f"{advice.code}: {advice.text}" for advice in findings[:_MOST_FINDINGS]]
-        if len(findings) > _MOST_FINDINGS:
-            texts.append(f"{len(findings) - _MOST_FINDINGS} more: report.findings()")
+        if codes := [advice.code for advice in findings[_MOST_FINDINGS:]]:
+            texts.append(f"{len(codes)} more ({', '.join(dict.fromkeys(codes))}): report.findings()")
         return [line for text in texts for line in ("", *self._wrapped(text))]
 
     def render(self, document: Document) -> str:

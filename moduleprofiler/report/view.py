@@ -91,7 +91,8 @@ class View(Exportable):
         """A matplotlib figure.
 
         Args:
-            kind: `"modules"`, `"types"`, `"operators"`, `"kernels"`, `"collectives"`, or `"memory"` over the run.
+            kind: `"modules"`, `"types"`, `"operators"`, `"kernels"`, `"collectives"`, `"memory"` over the run,
+                or `"peak"` for the parts of the peak memory.
             by: `"macs"`, `"params"`, `"time"`, `"memory"`, or any numeric column.
             ax: Axes of your own to draw in.
             **options: Those of `view`, such as `top` and `depth`.
@@ -156,7 +157,8 @@ class View(Exportable):
             table=lambda: view._table,
             data=view._data_table,
             plain=view._plain,
-            figures=lambda: measures.headline_figures(data),
+            figures=lambda: measures.displayed_figures(data),
+            further_figures=lambda: measures.headline_figures(data),
             environment=lambda: context.environment_of(data),
             warnings=context.warnings_of(data),
             explorer=view._explorer,

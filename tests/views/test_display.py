@@ -184,7 +184,7 @@ def test_a_format_builds_only_what_it_shows(report, monkeypatch):
         raise AssertionError("built in vain")
 
     monkeypatch.setattr(view, "explorer_of", refuse)
-    monkeypatch.setattr(view.measures, "headline_figures", refuse)
+    monkeypatch.setattr(view.measures, "displayed_figures", refuse)
     assert "14.42" in report.to_latex()
     monkeypatch.setattr(view, "module_table", refuse)
     fresh = with_changes(report)

@@ -176,7 +176,7 @@ class MacroExporter(Exporter):
         if not document.figures:
             raise OptionError("Macros are made from one report's totals. Call to_latex_macros() on each report.")
         lines = [f"% {escape(note)}" for note in document.table.notes]
-        for figure in document.figures:
+        for figure in {figure.key: figure for figure in (*document.further_figures(), *document.figures)}.values():
             texts = {"": escape(figure.text).replace(" ", r"\,")}
             if isinstance(figure.value, int):
                 texts["Exact"] = f"{figure.value:,}".replace(",", "{,}")

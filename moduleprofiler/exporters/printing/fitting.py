@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from ...document.table import Field, Role, Table
 from .fonts import Font
-from .layout import TIGHT, TIGHTEST, Layout, cell_width, narrowest_stacks, widest_spread
+from .layout import INDENT, TIGHT, TIGHTEST, Layout, cell_width, indent_of, narrowest_stacks, widest_spread
 from .pages import PAGES, Page
 
 _NARROWEST_TEXT = 45.0
+# A word that is wider than this may break, so that one odd name does not widen the table.
+_LONGEST_WORD = 64.0
 # With more numbers than this, as in a training step, the default table may leave its column.
 _FEW_NUMBERS = 3
 
@@ -56,7 +58,9 @@ def _floor(layout: Layout, position: int, least_share: float, *, is_last_resort:
     if field.is_centred and not is_last_resort:
         words = (word for row in table.rows if field.key not in row.stacks for word in table.text(row, field).split())
         return max(narrowest_stacks(table, field, page), *map(page.font.width_of, words), *headings)
-    return max(_NARROWEST_TEXT, least_share * layout.widths[position], *headings)
+    widths = (page.font.widest_word(table.bare_text(row, field)) + indent_of(row) + INDENT for row in table.all_rows)
+    word = 0 if is_last_resort else min(max(widths, default=0), _LONGEST_WORD)
+    return max(_NARROWEST_TEXT, word, least_share * layout.widths[position], *headings)
 
 
 def _with_wrapped_text(layout: Layout, least_share: float, *, wraps_shapes: bool) -> Layout | None:
@@ -121,7 +125,7 @@ def _in_parts(table: Table, limit: float, page: Page) -> list[Layout]:
 def lay_out(table: Table, page: Page, wide: bool | None) -> list[Layout]:
     """One layout, or several if the columns must be divided between tables."""
     # The default table stays in its column however long its names are, unless it has many numbers.
-    is_default, numbers = any(f.optional for f in table.fields), sum(f.format is not None for f in table.fields)
+    is_default, numbers = any(f.optional for f in table.fields), sum(not f.optional for f in table.fields[1:])
     stays = wide is False or not page.has_two_columns
     least_share = 0 if stays or (is_default and numbers <= _FEW_NUMBERS) else 0.9 if is_default else 0.6
     if not stays and any(row.stacks for row in table.rows):

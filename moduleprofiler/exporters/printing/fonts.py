@@ -93,6 +93,9 @@ class Font:
                 lines[-1] += piece
         return [line.rstrip() for line in lines]
 
+    def widest_word(self, text: str) -> float:
+        return max(self.width_of(part.rstrip()) for part in _BETWEEN_WORDS.split(normal(text)))
+
     def _pieces(self, part: str, most: float) -> list[str]:
         """Digits that are wider than a whole line are a name, such as a hash, and no number."""
         pieces = _LAST_RESORT.findall(part)

@@ -103,6 +103,11 @@ def test_no_line_breaks_inside_a_number(most):
     assert re.findall(r"\d[\d,.]*\d|\d", " ".join(lines)) == ["1", "64", "112", "112", "1,024.25"]
 
 
+def test_more_columns_widen_the_default_table_before_a_word_breaks():
+    latex = timed_vision_report("resnet50").estimate("h100-sxm").to_latex()
+    assert (latex.count("Bottleneck"), "Estimated, not measured" in latex) == (4, True)
+
+
 @pytest.mark.parametrize("format", ["latex", "typst"])
 def test_a_bare_table_keeps_only_warnings(format):
     report = count(mlp(4, 4), randn(4))
