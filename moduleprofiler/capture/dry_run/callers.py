@@ -53,7 +53,9 @@ def answer_that_passes() -> bool | None:
         later = (step.opname for step in code if step.offset >= offset and any(end in step.opname for end in ends))
         return next(later, "") == "RAISE_VARARGS"
 
-    start = max(step.offset for step in code if step.offset <= frame.f_lasti)
+    running = [step for step in code if step.offset <= frame.f_lasti][-1]
+    # From Python 3.13 on, a comparison takes its own truth value.
+    start = running.offset + (running.opname == "COMPARE_OP")
     jump = next(step for step in code if step.offset >= start and not step.opname.startswith(_CONVERSIONS))
     if not (jump.opname.startswith("POP_JUMP") and jump.opname.endswith(("IF_TRUE", "IF_FALSE"))):
         return None

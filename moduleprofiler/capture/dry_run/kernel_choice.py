@@ -89,8 +89,9 @@ class KernelChoice:
         if self.device == "cuda" or is_packed:
             self._doubt("a real device takes other steps through this recurrent layer")
             return NotImplemented
-        if stack.uses_onednn and (stack.source.dtype != torch.float32 or torch.is_autocast_enabled("cpu")):
-            self._doubt("oneDNN's workspace for an LSTM is known only for float32")
+        is_float32 = stack.source.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if stack.uses_onednn and not (is_float32 and recurrent.knows_onednn_workspace()):
+            self._doubt("the size of oneDNN's workspace for an LSTM is known only for float32, in its recent releases")
         return recurrent.on_cpu(stack)
 
     def recurrent_cell(self, *args: Any, gates: int) -> Any:

@@ -1,5 +1,6 @@
 """Recurrent layers as cuDNN and the CPU run them. On meta, torch takes a path that neither does."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -103,6 +104,23 @@ def _onednn_workspace(steps: int, batch: int, inputs: int, hidden: int) -> int:
     gates = [steps * batch * row(4 * hidden), steps * batch * row(hidden)]
     parts = gates + 3 * [states * row(max(inputs, hidden))] + 2 * [states * hidden]
     return sum(math.ceil(4 * part / 4096) * 4096 for part in parts)
+
+
+@functools.cache
+def knows_onednn_workspace() -> bool:
+    """Whether this build's is as above, and is made only where there may be a gradient."""
+    steps, batch, inputs, hidden = 9, 7, 100, 20
+    shapes = [(steps, batch, inputs), (4 * hidden, inputs), (4 * hidden, hidden), *[(4 * hidden,)] * 2]
+    options: tuple[Any, ...] = (False, [], _LSTM, hidden, 1, True, False, False, True)
+    sizes = []
+    for may_need in (True, False):
+        with internals.unobserved(), torch.set_grad_enabled(may_need), torch.autocast("cpu", enabled=False):
+            operands = [
+                torch.zeros(shape, dtype=torch.float32, device="cpu") for shape in (*shapes, *[(batch, hidden)] * 2)
+            ]
+            workspace = aten.mkldnn_rnn_layer(*operands, *options)[3]
+            sizes.append(0 if workspace is None else workspace.numel())
+    return sizes == [_onednn_workspace(steps, batch, inputs, hidden), 0]
 
 
 def onednn_results(call: Call) -> tuple[Tensor | None, ...]:

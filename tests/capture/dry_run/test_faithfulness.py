@@ -10,6 +10,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from moduleprofiler import ModuleProfiler
+from moduleprofiler.capture.dry_run.recurrent import knows_onednn_workspace
 from tests.support.models import Net
 
 WIDTH = 8
@@ -111,7 +112,9 @@ def compare(seed):
     real, dry = run(), run(dry_run=True)
     for column in ("macs", "backward_macs", "output_shapes", "output_bytes"):
         assert [row[column] for row in dry.data.modules] == [row[column] for row in real.data.modules], column
-    assert not dry.data.has_note("dry-run-memory")
+    if dry.data.has_note("dry-run-memory"):
+        assert not knows_onednn_workspace()
+        return
     assert dry.memory.peak_activation_bytes == pytest.approx(real.memory.peak_activation_bytes, rel=0.02)
 
 
