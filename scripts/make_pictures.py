@@ -33,8 +33,9 @@ def picture_of_page(view, folder):
     view.save(folder / "page.html")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page = browser.new_page(viewport={"width": 1360, "height": 1380})
+        page = browser.new_page(viewport={"width": 1360, "height": 1480})
         page.goto(f"{(folder / 'page.html').as_uri()}#size=time_ms&module=features.1.0.attn")
+        page.evaluate("scrollTo(0, 0)")
         page.screenshot(path=folder / "page.png")
     Image.open(folder / "page.png").convert("RGB").quantize(256, dither=0).save(IMAGES / "html.png", optimize=True)
 

@@ -5,6 +5,7 @@ from ...document.numbers import Quantity
 from ...document.page import Line, Module, ModuleDetail, Work
 from ...document.text import printable
 from ...records.data import ProfileData, Record
+from ...records.phases import FORWARD
 from ...records.shapes import format_calls, format_shapes
 from ...records.totals import subtree_sums, sum_known
 from ..modules.outline import Outline
@@ -23,16 +24,20 @@ def _work(title: str, source: Listing, names: list[str]) -> Work:
     )
 
 
+def _inputs(records: list[Record]) -> str:
+    first, *others = {record["input_shapes"] for record in records}
+    return "various" if others else format_shapes(first, _MOST_SHAPES)
+
+
 def _lines(records: list[Record], work: Work) -> tuple[Line, ...]:
-    groups: dict[tuple[str, str], list[Record]] = {}
+    groups: dict[tuple[str, object], list[Record]] = {}
     for record in records:
-        phase = record.get("phase", "forward")
-        name = record["operator"] + ("" if phase == "forward" else f" ({phase})")
-        inputs = format_shapes(record["input_shapes"], _MOST_SHAPES) if len(records) <= _MOST_LINES else "various"
-        groups.setdefault((name, inputs), []).append(record)
+        phase = record.get("phase", FORWARD)
+        name = record["operator"] + ("" if phase == FORWARD else f" ({phase})")
+        groups.setdefault((name, len(records) <= _MOST_LINES and record["input_shapes"]), []).append(record)
     return tuple(
-        (printable(name), inputs, *(sum_known(record[axis.key] for record in members) for axis in work.amounts))
-        for (name, inputs), members in groups.items()
+        (printable(name), _inputs(members), *(sum_known(each[axis.key] for each in members) for axis in work.amounts))
+        for (name, _), members in groups.items()
     )
 
 
