@@ -11,9 +11,7 @@ from torch import Tensor, nn
 from ..costs.call import is_sparse
 from ..records.shapes import Shape
 from . import torch_private
-from .objects import ATOMS as ATOMS
-from .objects import holds_user_data as holds_user_data
-from .objects import tensors_in as tensors_in
+from .objects import ATOMS
 
 # By storage: the part of its bytes that it really takes.
 Shares = Mapping[int, Fraction]

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -295,3 +295,12 @@ def is_instance_of(value: object, module: str, name: str) -> bool:
 
 def is_fully_sharded(module: object) -> bool:
     return is_instance_of(module, "torch.distributed.fsdp", "FSDPModule")
+
+
+@contextlib.contextmanager
+def without_function_modes() -> Iterator[None]:
+    """Unlike switching them off, this lets the code inside use modes of its own."""
+    with _C._EnableTorchFunction(), contextlib.ExitStack() as undo:
+        while _C._len_torch_function_stack():
+            undo.enter_context(torch.overrides._pop_mode_temporarily())
+        yield

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 import torch
 
 _ABSENT = object()
+# Those in force, each with the value that it hides.
+_patches: dict[int, tuple[object, str, object]] = {}
 
 
 class SharedSwitch:
@@ -35,18 +37,33 @@ def shared(generator: Callable[[], Iterator[None]]) -> SharedSwitch:
     return SharedSwitch(contextlib.contextmanager(generator))
 
 
+def _assign(owner: object, name: str, value: object) -> None:
+    if value is not _ABSENT:
+        setattr(owner, name, value)
+    elif name in vars(owner):
+        delattr(owner, name)
+
+
 @contextlib.contextmanager
 def patched(owner: object, name: str, value: object) -> Iterator[None]:
     """Replace an attribute of a class or a Python module for a while."""
-    before = vars(owner).get(name, _ABSENT)
+    patch = (owner, name, vars(owner).get(name, _ABSENT))
     try:
-        setattr(owner, name, value)
+        _patches[id(patch)] = patch
+        _assign(owner, name, value)
         yield
     finally:
-        if before is not _ABSENT:
-            setattr(owner, name, before)
-        elif name in vars(owner):
-            delattr(owner, name)
+        _assign(*patch)
+        _patches.pop(id(patch), None)
+
+
+@contextlib.contextmanager
+def unpatched() -> Iterator[None]:
+    """Lift every patch for a while."""
+    with contextlib.ExitStack() as undo:
+        for patch in reversed([*_patches.values()]):
+            undo.enter_context(patched(*patch))
+        yield
 
 
 @shared

@@ -10,6 +10,7 @@ import torch
 
 from .. import torch_private
 from ..restoring.switches import patched, shared
+from .compiler import compiler_kept_eager
 
 
 def _cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any) -> Any:
@@ -50,18 +51,7 @@ def eager_code() -> Iterator[None]:
     no gradient. So here they are plain Python, which autograd follows.
     """
     with contextlib.ExitStack() as undo:
-        compile_now = torch.compile
-
-        def compile_eagerly(*args: Any, **kwargs: Any) -> Any:
-            if not stances:
-                stances.append(undo.enter_context(torch.compiler.set_stance("force_eager")))
-            return compile_now(*args, **kwargs)
-
-        stances: list[object] = []
-        if "torch._dynamo" in sys.modules:
-            undo.enter_context(torch.compiler.set_stance("force_eager"))
-        else:  # Nothing is compiled yet, and setting the stance would import the compiler, which takes a second.
-            undo.enter_context(patched(torch, "compile", compile_eagerly))
+        undo.enter_context(compiler_kept_eager())
         for name, (home, attribute) in torch_private.CONTROL_FLOW_OPERATORS.items():
             if (operator := getattr(sys.modules.get(home), attribute, None)) is not None:
                 inlined = functools.partial(_inlined, _IN_PYTHON[name], operator)

@@ -9,8 +9,7 @@ import torch
 from torch import fx, nn
 
 from .. import torch_private
-from ..execution import Arguments as Arguments
-from ..execution import Execution
+from ..execution import Arguments, Execution
 from ..restoring.interrupts import calls_the_model
 from ..tree import ModuleTree, Node
 from .escapes import looking_out
