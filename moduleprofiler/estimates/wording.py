@@ -14,7 +14,7 @@ ORIGINS = {
     "calibrated": "calibrated by measuring it",
     "user": "known only by the figures given",
 }
-RANGE_TEXT = "The range is meant to hold 80% of runs."
+AS_IF_IT_FITS = "The time is as if there were room."
 # A share of the time below this is not worth a note.
 _NOTABLE = 0.2
 
@@ -46,7 +46,8 @@ def allowance_text(context_bytes: int) -> str:
 def memory_text(need: MemoryNeed, device: Device) -> str:
     needed, capacity = (format_amount(Quantity.BYTES, size) for size in (need.memory_bytes, need.capacity_bytes))
     verdict = "fits in" if need.fits else "does not fit in"
-    return f"Memory: {needed} {verdict} {device.name}'s {capacity} ({allowance_text(need.context_bytes)})."
+    text = f"Memory: {needed} {verdict} {device.name}'s {capacity} ({allowance_text(need.context_bytes)})."
+    return text if need.fits else f"{text} {AS_IF_IT_FITS}"
 
 
 def profile_caveats(data: ProfileData, *, for_gpu: bool) -> list[Note]:

@@ -34,9 +34,10 @@ def listed_precision(device: Device, precision: str) -> str:
     for name in (precision, _STAND_INS.get(precision)):
         if name in device.tflops:
             return str(name)
+    usual = [name for name in ("bfloat16", "float16", "float32") if name in device.tflops]
     raise MissingPrecisionError(
         f"{device.name} has no {precision} arithmetic, and the model multiplies in it. "
-        f"Profile the model in one of: {', '.join(name for name in device.tflops if name != 'tf32')}."
+        f"Profile the model in {' or '.join(usual)}."
     )
 
 

@@ -115,15 +115,18 @@ class Estimates(ResultTable):
         warnings = self._warnings()
         if "origin" not in (column.name for column in columns):
             basis = ", ".join(f"{record['device']} ({record['origin']})" for record in self._all_records)
+        is_overfull = any(not record["fits"] and record["latency_ms"] for record in self._all_records)
+        overfull = ["Where it does not fit, the time is as if there were room."] * is_overfull
         notes = [
             warnings[0],
             context.conditions_text(self._source),
             "Low to high is meant to hold 80% of runs.",
             f"Basis: {basis}.",
             f"Memory: {wording.allowance_text(context_bytes)}.",
+            *overfull,
             *warnings[1:],
         ]
-        brief = [context.brief_conditions(self._source), "Low to high: 80% of runs."]
+        brief = [context.brief_conditions(self._source), "Low to high: 80% of runs.", *overfull]
         optional = () if self._options.columns else ("capacity_bytes", "bound")
         records, options = self._sorted_records(), self._options
         table = records_table(
