@@ -24,7 +24,7 @@ DEVICE_FOLDS = 4
 STEPS = 8
 # Runs of one model on several GPUs, and kernels of nearly one size, are far from independent. Whole models that are
 # the only evidence for their GPU count for more.
-WEIGHTS = {"timm": 0.5, "fp32": 3.0, "generation": 3.0, "kernel": 0.15, "generation,": 0.0}
+WEIGHTS = {"timm": 0.2, "fp32": 3.0, "generation": 3.0, "kernel": 0.15, "generation,": 0.0}
 # A class counts as measured on a device if it took this share of some run there.
 MEASURED_SHARE = 0.05
 

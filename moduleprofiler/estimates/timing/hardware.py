@@ -81,7 +81,7 @@ class Hardware:
             return tflops
         per_watt = self.constants[f"{unit}.tflops_per_watt"]
         per_watt *= (4 / self._architecture.process_nm) ** self.constants["power.process_exponent"]
-        if self._architecture.has_stacked_memory and unit == "tensor":
+        if self._architecture.has_stacked_memory:
             per_watt *= self.constants["power.stacked_memory_gain"]
         return float(1 / smooth_maximum(4, 1 / tflops, 1 / (per_watt * self.device.watts)))
 

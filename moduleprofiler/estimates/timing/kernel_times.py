@@ -62,11 +62,12 @@ def _product(kind: str, precision: str, sizes: Sizes, hardware: Hardware) -> Arr
     splits = np.maximum(1, np.minimum(np.floor(hardware.cores / tiles), np.floor(k / _LEAST_SPLIT)))
     depth = _rounded_up(k / splits, 16)
     is_ordinary = listed_precision(hardware.device, precision) in ("float32", "float64")
+    issuing = rate if is_ordinary else hardware.instruction_rate
     if is_ordinary:
         load, store = constants["float32.load"], constants["float32.store"]
     loads = load * sizes.misalignment ** constants["product.misalignment_exponent"]
     arithmetic = 2 * rows * columns * depth / rate
-    instructions = ((rows + columns) * depth * loads + rows * columns * store) / hardware.instruction_rate
+    instructions = ((rows + columns) * depth * loads + rows * columns * store) / issuing
     # Tensor cores work while other units load. Ordinary multiply-adds take turns with the loads.
     per_tile = arithmetic + instructions if is_ordinary else np.hypot(arithmetic, instructions)
     return np.asarray((per_tile * _in_waves(tiles * splits, hardware.cores)).min(axis=0))
