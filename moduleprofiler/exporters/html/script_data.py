@@ -62,7 +62,7 @@ def script_data(explorer: Explorer, most_rows: int) -> dict[str, Any]:
     return {
         "mostRows": most_rows,
         "columns": [_column(explorer.table, field) for field in explorer.table.fields],
-        "measures": _axes(explorer.measures),
+        "measures": _axes(explorer.sizes),
         "work": [{"title": work.title, "amounts": _axes(work.amounts), "main": work.main} for work in explorer.work],
         "modules": {
             "names": [printable(module.name) for module in explorer.modules],

@@ -1,7 +1,7 @@
 """What the page shows of a chosen module."""
 
 from ...document.charts import Axis
-from ...document.numbers import Quantity
+from ...document.numbers import Quantity, format_amount
 from ...document.page import Line, Module, ModuleDetail, Work
 from ...document.text import printable
 from ...records.data import ProfileData, Record
@@ -14,6 +14,8 @@ from ..operator_tables import Listing, listing
 # A loop over growing shapes makes a line for each pass. Past this many, a module gets one line for each operator.
 _MOST_LINES = 40
 _MOST_SHAPES = 4
+_MOST_LINES_OF_TEXT = 30
+OPERATOR_HEADINGS = ("Operator", "Inputs", "Calls", "MACs", "FLOPs")
 
 
 def _work(title: str, source: Listing, names: list[str]) -> Work:
@@ -29,12 +31,15 @@ def _inputs(records: list[Record]) -> str:
     return "various" if others else format_shapes(first, _MOST_SHAPES)
 
 
+def _name(record: Record) -> str:
+    phase = record.get("phase", FORWARD)
+    return f"{record['operator']}{'' if phase == FORWARD else f' ({phase})'}"
+
+
 def _lines(records: list[Record], work: Work) -> tuple[Line, ...]:
     groups: dict[tuple[str, object], list[Record]] = {}
     for record in records:
-        phase = record.get("phase", FORWARD)
-        name = record["operator"] + ("" if phase == FORWARD else f" ({phase})")
-        groups.setdefault((name, len(records) <= _MOST_LINES and record["input_shapes"]), []).append(record)
+        groups.setdefault((_name(record), len(records) <= _MOST_LINES and record["input_shapes"]), []).append(record)
     return tuple(
         (printable(name), _inputs(members), *(sum_known(each[axis.key] for each in members) for axis in work.amounts))
         for (name, _), members in groups.items()
@@ -49,21 +54,31 @@ def _facts(module: Record) -> tuple[tuple[str, str], ...]:
     )
 
 
+def _texts(record: Record) -> list[str]:
+    counts = (record[key] for key in ("macs", "flops"))
+    amounts = ("uncounted" if count is None else format_amount(Quantity.COUNT, count) for count in counts)
+    return [_name(record), _inputs([record]), f"{record['calls']:,}", *amounts]
+
+
+def operator_texts(data: ProfileData) -> dict[str, list[list[str]]]:
+    """By module: rows of text under OPERATOR_HEADINGS, for exporters other than the page."""
+    by_module: dict[str, list[Record]] = {}
+    for record in listing(data, "operators").records:
+        by_module.setdefault(record["module"], []).append(record)
+    texts = {module: list(map(_texts, records[:_MOST_LINES_OF_TEXT])) for module, records in by_module.items()}
+    for module, records in by_module.items():
+        if (more := len(records) - _MOST_LINES_OF_TEXT) > 0:
+            texts[module].append([f"and {more} more", *[""] * (len(OPERATOR_HEADINGS) - 1)])
+    return texts
+
+
 def details_of(data: ProfileData, outline: Outline) -> tuple[list[Module], list[Work]]:
     operators = listing(data, "operators")
     sources = [(operators, _work("Operator", operators, [*operators.measures, "read_bytes", "written_bytes"]))]
     if data.kernels is not None:
         kernels = listing(data, "kernels")
-        sources.append(
-            (
-                kernels,
-                _work(
-                    "Kernel",
-                    kernels,
-                    [name for name in kernels.measures if "memory" not in name],
-                ),
-            )
-        )
+        times = [name for name in kernels.measures if "memory" not in name]
+        sources.append((kernels, _work("Kernel", kernels, times)))
     records: dict[tuple[str, str], list[Record]] = {}
     for source, work in sources:
         for record in source.records:
