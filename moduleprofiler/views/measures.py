@@ -22,6 +22,10 @@ _PEAKS = ("peak_memory_bytes", "allocator_peak_bytes")
 _RUNS_FOR_P99 = 100
 
 
+def nothing_ran(data: ProfileData) -> bool:
+    return data.has_note(_NOTHING_RAN) and not data.operators
+
+
 @dataclass(frozen=True)
 class Headline:
     """How a measure stands among the figures at the head of a report."""
@@ -58,6 +62,11 @@ class Measure:
     def __reduce__(self) -> tuple[Callable[[str], "Measure"], tuple[str]]:
         """By name, so that the results that hold one can be pickled, which its functions cannot."""
         return _named, (self.name,)
+
+    def known(self, data: ProfileData) -> float | None:
+        """For setting beside another model's. The work of a model that never ran is unknown, and not 0."""
+        needs_run = _NOTHING_RAN in self.doubted_by and self.name != "buffer_bytes"
+        return None if needs_run and nothing_ran(data) else self.read(data)
 
     def is_lower_bound(self, data: ProfileData) -> bool:
         return data.has_note(PARTIAL) or (self.needs_formulas and bool(data.uncounted))

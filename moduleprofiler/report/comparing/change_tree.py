@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from ...document.table import Role, Row
 from ...records.columns import ROOT, Column
-from ...records.data import ProfileData, Record
+from ...records.data import Record
 from ...records.totals import sum_known
 
 
-def change_rows(records: list[Record], columns: Sequence[Column], *profiles: ProfileData) -> list[Row]:
+def change_rows(records: list[Record], columns: Sequence[Column], *models: list[Record]) -> list[Row]:
     """In the models' own order. The stages around the first record, which is the largest change, start open."""
-    modules = {row["module"]: row for data in profiles for row in data.modules}
+    modules = {row["module"]: row for rows in models for row in rows}
     own = {record["module"]: record for record in records}
 
     def ancestors(name: str) -> Iterator[str]:

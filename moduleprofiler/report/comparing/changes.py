@@ -6,13 +6,17 @@ from dataclasses import replace
 from ...records.columns import OWN, by_name, text
 from ...records.data import ProfileData, Record
 from ...records.totals import parents_of, sum_known
+from ...views.measures import nothing_ran
 from .speedups import differ
+from .wrappers import matched
 
 _COUNTS = (
     *("params", "trainable_params", "param_bytes", "buffer_bytes"),
     *("macs", "flops", "backward_macs", "saved_bytes"),
 )
-_MEASURES = (*_COUNTS, "time_ms")
+_WORK = ("macs", "flops")
+# New measures go last, so that the others keep their places in a CSV file.
+_MEASURES = (*_COUNTS[:-1], "time_ms", "saved_bytes")
 _IDENTITY = ("type", "description", "calls", "output_shapes")
 # The row for small changes of time that matter only together.
 SPREAD_OUT = "(all others)"
@@ -30,18 +34,19 @@ COLUMNS = by_name(
 Side = dict[str, Record]
 
 
-def _side(data: ProfileData) -> Side:
+def _side(modules: list[Record], data: ProfileData) -> Side:
     keys = ("module", "parent", "depth", "time_iqr_ms", *_IDENTITY, *_MEASURES)
+    unknown = dict.fromkeys(_WORK if nothing_ran(data) else ())
     return {
-        row["module"]: {key: row[key] for key in keys} | {"identity": [tuple(row[key] for key in _IDENTITY)]}
-        for row in data.modules
+        row["module"]: {key: row[key] for key in keys} | unknown | {"identity": [tuple(row[key] for key in _IDENTITY)]}
+        for row in modules
     }
 
 
-def _timed_as_wholes(data: ProfileData) -> set[str]:
+def _timed_as_wholes(modules: list[Record]) -> set[str]:
     """Modules whose time includes children that ran without a time of their own, as under torch.compile."""
-    parents, holders, wholes = parents_of(row["depth"] for row in data.modules), list[str](), set()
-    for row, parent in zip(data.modules, parents, strict=True):
+    parents, holders, wholes = parents_of(row["depth"] for row in modules), list[str](), set()
+    for row, parent in zip(modules, parents, strict=True):
         holders.append(row["module"] if row["time_ms"] is not None or parent < 0 else holders[parent])
         if row["time_ms"] is None and row["calls"]:
             wholes.add(holders[-1])
@@ -94,7 +99,7 @@ def _detail(before: Record | None, after: Record | None) -> str:
     if before is None or after is None:
         return str((before or after or {})["type"])
     for key in ("type", "description"):
-        if before[key] != after[key]:
+        if before[key] != after[key] and before[key] and after[key]:
             return f"{before[key]} to {after[key]}"
     return str(after["type"])
 
@@ -123,11 +128,14 @@ def _largest_first(records: list[Record], before: ProfileData, after: ProfileDat
     # Buffers are few, and a large share of them is still a small share of the memory.
     scales["buffer_bytes"] = scales["param_bytes"] = scales["buffer_bytes"] + scales["param_bytes"]
     scales["trainable_params"] = scales["params"]
+    # Outside training, to freeze a weight costs and saves nothing, and frozen layers would bury a model's adapters.
+    costs = [name for name in counts if name != "trainable_params" or "backward_macs" in counts]
     # Counts decide the order. Time, which is noisy, only breaks ties.
     return sorted(
         records,
         key=lambda record: (
-            -max(abs(record[f"{name}_delta"] or 0) / scales[name] for name in counts),
+            -max(abs(record[f"{name}_delta"] or 0) / scales[name] for name in costs),
+            -abs(record["trainable_params_delta"] or 0),
             -abs(record["time_ms_delta"] or 0),
         ),
     )
@@ -136,10 +144,13 @@ def _largest_first(records: list[Record], before: ProfileData, after: ProfileDat
 def changes(before: ProfileData, after: ProfileData, depth: int | None = None, by_type: bool = False) -> list[Record]:
     """A record for each module, or group of them, that was added, removed or changed."""
     comparable = [name for name in _MEASURES if None not in (before.root[f"total_{name}"], after.root[f"total_{name}"])]
+    if nothing_ran(before) or nothing_ran(after):
+        comparable = [name for name in comparable if name not in _WORK]
     counts = [name for name in _COUNTS if name in comparable]
-    old, new = _side(before), _side(after)
+    modules = matched(before, after)
+    old, new = _side(modules.before, before), _side(modules.after, after)
     if "time_ms" in comparable:
-        _align_times(old, new, _timed_as_wholes(before) | _timed_as_wholes(after))
+        _align_times(old, new, _timed_as_wholes(modules.before) | _timed_as_wholes(modules.after))
     if depth is not None:
         old, new = _to_depth(old, depth), _to_depth(new, depth)
     if by_type:

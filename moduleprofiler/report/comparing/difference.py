@@ -8,14 +8,15 @@ from ...document.document import Figure
 from ...document.numbers import Quantity, format_amount
 from ...document.page import Run
 from ...document.table import Table
+from ...document.text import listed
 from ...errors import OptionError
 from ...records.codec import decode
-from ...records.columns import OWN, Column, text
+from ...records.columns import OWN, ROOT, Column, text
 from ...records.data import Record
 from ...records.saving import from_plain, to_plain
 from ...views.context import MACS_CONVENTION
 from ...views.fields import make_table
-from ...views.measures import MEASURES, headline_figures
+from ...views.measures import MEASURES
 from ...views.modules.selection import PAGE_ROWS
 from ...views.page.head import run_of
 from ...views.record_rows import records_table
@@ -25,6 +26,7 @@ from .change_tree import change_rows
 from .changes import COLUMNS, changes
 from .comparability import caveats, check_reports, input_notes, remarks, run_notes, warn_of_mismatches
 from .speedups import CONFIDENCE, differ, speedup
+from .wrappers import matched
 
 _SHOWN_IF_CHANGED = ("param_bytes", "backward_macs", "saved_bytes", "time_ms")
 
@@ -41,7 +43,7 @@ class Diff(ResultTable):
         self.title = f"{first}, before and after" if first == second else f"{first} to {second}"
         labels = ("before", "after") if names is None or first == second else names
         self._profiles = dict(zip(labels, (before.data, after.data), strict=True))
-        self._is_named = names is not None
+        self._is_named, self._modules = names is not None, matched(before.data, after.data)
         super().__init__(changes(before.data, after.data), COLUMNS)
 
     def _saved(self) -> Record:
@@ -71,7 +73,22 @@ class Diff(ResultTable):
 
     def _table_columns(self) -> list[Column]:
         shown = ["params", "macs", *filter(self._changed, _SHOWN_IF_CHANGED)]
+        if any(record["trainable_params_delta"] != record["params_delta"] for record in self._all_records):
+            shown.insert(1, "trainable_params")
+        if not any(self._changed(name) for name in shown if name != "time_ms"):
+            shown[2:2] = filter(self._changed, ("flops", "buffer_bytes"))
         return self._shown_columns(["change", "detail", *(f"{name}_delta" for name in shown)])
+
+    def _telling_records(self, columns: Sequence[Column]) -> list[Record]:
+        """Without those that would read "changed" beside nothing but zeros, as when only a shape differs."""
+        records = self._sorted_records()
+        telling = [
+            record
+            for record in records
+            if (record["change"], record["detail"]) != ("changed", record["type"])
+            or any(record[column.name] for column in columns if column.additive)
+        ]
+        return records if self._options.columns or not telling else telling
 
     def _latency_notes(self) -> list[str]:
         first, second = self.before.latency, self.after.latency
@@ -84,8 +101,10 @@ class Diff(ResultTable):
         return [f"{note}."]
 
     def _row_notes(self, columns: Sequence[Column]) -> list[str]:
+        wrappers = listed(self._modules.wrappers)
+        looked_through = [f"A wrapper ({wrappers}) counts as the module that it wraps."] if wrappers else []
         if not self._all_records:
-            return ["No module changed."]
+            return ["No module changed.", *looked_through]
         if self._options.group_by:
             notes = ["Each row is all modules of one type, after less before."]
         elif self._options.depth is not None:
@@ -94,7 +113,7 @@ class Diff(ResultTable):
             notes = ["Each row is what the module owns or does itself, after less before."]
         if any(column.additive and not column.signed for column in columns):
             notes.append("The total is over these changes, without the modules that stayed the same.")
-        return notes
+        return notes + looked_through
 
     def _table(self) -> Table:
         columns, options, profiles = self._table_columns(), self._options, self._profiles
@@ -112,9 +131,9 @@ class Diff(ResultTable):
         of_hidden_types = (record["module"] for record in self._all_records if options.hides(record["type"]))
         table = records_table(
             "Changes",
-            self._sorted_records(),
+            self._telling_records(columns),
             columns,
-            replace(options, hide=(*options.hide, *of_hidden_types)),
+            replace(options, hide=(*options.hide, *of_hidden_types), labels={ROOT: "(model)", **options.labels}),
             top=options.top or PAGE_ROWS - 4,
             notes=[*notes, *self._warnings()],
             optional=() if options.columns else ("detail",),
@@ -129,35 +148,33 @@ class Diff(ResultTable):
         flat = records_table("Changes", self._all_records, columns, options, top=None, notes=notes)
         if options.group_by:
             return flat
-        rows = change_rows(self._all_records, columns, self.before.data, self.after.data)
+        rows = change_rows(self._all_records, columns, self._modules.before, self._modules.after)
         notes = ["Each row is after less before. A stage's row is the sum of the rows inside it.", *notes[1:]]
         return make_table("Changes", columns, rows, flat.footer, labels=options.labels, notes=notes)
 
     def _figures(self) -> list[Figure]:
-        earlier = {figure.key: figure for figure in headline_figures(self.before.data)}
         figures = []
-        for figure in (figure for figure in headline_figures(self.after.data) if figure.key in earlier):
-            was = earlier[figure.key]
-            share = f"{figure.value / was.value - 1:+.1%} " if was.value else ""
-            if was.value != figure.value:
-                after = {
-                    "key": f"{figure.key}After",
-                    "title": f"{figure.title} after",
-                    "detail": f"{share}from {was.text}",
-                }
-                figures.append(Figure(quantity=figure.quantity, value=figure.value, **after))
+        for measure in MEASURES.values():
+            was, now = map(measure.known, self._profiles.values())
+            if (head := measure.headline) is None or was is None or now is None or was == now:
+                continue
+            if any(map(head.when, self._profiles.values())):
+                share = f"{now / was - 1:+.1%} " if was else ""
+                detail = f"{share}from {format_amount(measure.quantity, was)}"
+                figures.append(Figure(f"{head.key}After", f"{head.title} after", measure.quantity, now, detail))
         return figures
 
     def _caption(self) -> str:
-        params, macs = (
-            " to ".join(format_amount(measure.quantity, measure.read(data) or 0) for data in self._profiles.values())
-            for measure in (MEASURES["params"], MEASURES["macs"])
-        )
+        amounts = []
+        for measure, noun in ((MEASURES["params"], "parameters"), (MEASURES["macs"], "MACs")):
+            was, now = map(measure.known, self._profiles.values())
+            if was is not None and now is not None:
+                amounts.append(f"{' to '.join(format_amount(measure.quantity, v) for v in (was, now))} {noun}")
         first, second = self._names
         subject = (
             f"in {self._options.title or second}" if self._options.title or first == second else f"from {self.title}"
         )
-        return f"Changes {subject}: {params} parameters, {macs} MACs."
+        return f"Changes {subject}: {', '.join(amounts)}."
 
     def _runs(self) -> list[Run]:
         return [run_of(data, name) for name, data in self._profiles.items()]
@@ -168,8 +185,8 @@ class Diff(ResultTable):
     def _charts(self) -> list[Chart]:
         charts: list[Chart] = []
         for column in map(OWN.__getitem__, filter(self._changed, ("macs", "params", "param_bytes"))):
-            sizes = ((record[self._key], abs(record[f"{column.name}_delta"])) for record in self._all_records)
-            bars = sorted((bar for bar in sizes if bar[1]), key=lambda bar: -bar[1])[:6]
+            sizes = ((record[self._key], record[f"{column.name}_delta"]) for record in self._all_records)
+            bars = sorted((bar for bar in sizes if bar[1]), key=lambda bar: -abs(bar[1]))[:6]
             axis = Axis(column.heading, column.quantity or Quantity.PLAIN)
             charts.append(BarChart(f"Size of change in {column.heading}", axis, bars))
         return charts
@@ -183,7 +200,7 @@ def diff(
     group_by: str | None = None,
     names: Sequence[str] | None = None,
 ) -> Diff:
-    """What a change did to each module. Modules are matched by name.
+    """What a change did to each module. Modules are matched by name, looking through wrappers.
 
     Args:
         before: The report of the model as it was.

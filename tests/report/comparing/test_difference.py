@@ -3,10 +3,11 @@ import torch
 from bs4 import BeautifulSoup
 from torch import nn, randn
 
+import moduleprofiler
 from moduleprofiler import ModuleProfiler, OptionError, diff
 from moduleprofiler.analyzers.timing.clocks import HostClock
 
-from ...support.models import count, dense, mlp
+from ...support.models import Net, count, dense, mlp
 from ...support.tex import compile_in_paper
 from .reading import assert_every_format_has, cells, reloaded
 
@@ -123,3 +124,31 @@ def test_a_diff_loads_whole(stages, tmp_path):
     again = reloaded(stages.view(depth=1, caption="Wider"), tmp_path)
     assert (again.before, again.after) == (stages.before, stages.after)
     assert again.view(depth=None).to_dataframe().equals(stages.to_dataframe())
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_a_missing_description_is_not_spelt_out():
+    before, after = (count(nn.Sequential(layer), randn(1, 8)) for layer in (nn.ELU(), torch.jit.script(nn.ELU())))
+    assert diff(before, after).to_dataframe().detail.tolist() == ["ELU"]
+
+
+def test_a_saving_is_charted_as_one(small, large):
+    assert list(diff(large, small).document().charts()[0].bars) == [("0", -96), ("2", -24)]
+
+
+def test_the_table_has_no_rows_of_zeros(stages):
+    assert [row[0] for row in cells(stages, depth=1)] == ["1", "2", "Total"]
+
+
+def test_a_change_outside_the_usual_columns_is_shown():
+    before, after = (count(Net(work), randn(1, 8)) for work in (lambda _, x: x + x, lambda _, x: x + x + x))
+    assert cells(diff(before, after))[0] == ["(model)", "changed", "Net", "0", "0", "+8"]
+
+
+def test_a_model_that_never_ran_has_no_change_in_work(small):
+    with pytest.warns(UserWarning, match="Inputs differ"):
+        changes = diff(moduleprofiler.count(mlp(8, 16, 2)), small)
+    frame = changes.to_dataframe()
+    assert frame.macs_before.isna().all()
+    assert frame.macs_delta.isna().all()
+    assert changes.document().caption.endswith(": 178 to 46 parameters.")
