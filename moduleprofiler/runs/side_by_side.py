@@ -8,6 +8,7 @@ from typing import Any
 
 from ..analyzers import distributed
 from ..capture.arguments import as_arguments, forward_workload
+from ..capture.watching.failures import add_note
 from ..capture.workload import Workload
 from ..errors import InputError
 from ..records.data import ProfileData
@@ -76,7 +77,11 @@ def side_by_side(variants: Any, args: tuple[Any, ...], kwargs: dict[str, Any], s
     )
     profiles = {}
     for name, workload in workloads.items():
-        profiles[name] = run_passes(workload, dataclasses.replace(settings, schedule=schedule), stacklevel=4)
+        try:
+            profiles[name] = run_passes(workload, dataclasses.replace(settings, schedule=schedule), stacklevel=4)
+        except Exception as error:
+            add_note(error, f"This is the model named {name!r}.")
+            raise
     if timed := {name: workloads[name] for name, data in profiles.items() if data.latency is not None}:
         profiles |= {name: _with_latency(profiles[name], found) for name, found in _latencies(timed, settings).items()}
     warn_of_mismatches(profiles, stacklevel=4)

@@ -84,3 +84,9 @@ def test_a_model_may_have_its_own_inputs():
 def test_bad_models_are_named(models, message):
     with pytest.raises(InputError, match=message):
         ModuleProfiler().compare(models(), randn(4))
+
+
+def test_an_error_names_the_model_that_raised_it():
+    with pytest.raises(RuntimeError) as raised:
+        ModuleProfiler(timing=False).compare({"fits": nn.Linear(8, 2), "too wide": nn.Linear(9, 2)}, torch.ones(8))
+    assert "This is the model named 'too wide'." in raised.value.__notes__

@@ -47,6 +47,8 @@ def mismatches(profiles: Profiles) -> list[str]:
         found.append(f"Hardware differs: {_each(_timed(profiles), context.hardware_text)}.")
     if len({data.environment["mode"] for data in profiles.values()}) > 1:
         found.append("Modes differ: some were profiled in train mode and some in eval mode.")
+    elif len({data.is_training_step for data in profiles.values()}) > 1:
+        found.append("Runs differ: some are training steps and some are forward passes.")
     return found
 
 

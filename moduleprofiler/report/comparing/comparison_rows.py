@@ -49,7 +49,7 @@ class Sheet:
 
 
 def _add_measure(sheet: Sheet, measure: Measure, profiles: Mapping[str, ProfileData], choices: Choices) -> None:
-    measured = {model: measure.read(data) for model, data in profiles.items()}
+    measured = {model: measure.known(data) for model, data in profiles.items()}
     if measure.name == "throughput" and choices.processed is not None:
         measured = {model: throughput(data, choices.processed.amounts.get(model)) for model, data in profiles.items()}
     quoted = {model: figures[measure.name] for model, figures in choices.quoted.items() if measure.name in figures}
@@ -107,7 +107,8 @@ def _add_baseline(sheet: Sheet, measures: list[Measure], profiles: Mapping[str, 
 
 
 def sheet_of(profiles: Mapping[str, ProfileData], choices: Choices) -> Sheet:
-    sheet = Sheet({model: {} for model in choices.models})
+    grouped = [model for group in choices.groups for model in group.models]
+    sheet = Sheet({model: {} for model in (*grouped, *choices.models)})
     sheet.add(text("model", "Model"), {model: model for model in choices.models})
     taken = {extra.heading for extra in choices.extras}
     measures = [MEASURES[name] for name in (*_LEADING, *(n for n in MEASURES if n not in (*_LEADING, *taken)))]
@@ -125,6 +126,9 @@ def sheet_of(profiles: Mapping[str, ProfileData], choices: Choices) -> Sheet:
         sheet.add(text("cite", "Source"), choices.cite)
     if choices.groups:
         sheet.add(text("group", "Group"), {model: group.heading for group in choices.groups for model in group.models})
+    # Later measures go last, so that the others keep their places in a CSV file.
+    later = {name for name in sheet.columns if name.removesuffix("_ratio") in MEASURES.keys() - {*_LEADING, *taken}}
+    sheet.columns = dict(sorted(sheet.columns.items(), key=lambda item: item[0] in later))
     for name in choices.better or ():
         if name not in sheet.better:
             raise unknown_choice("numeric column", name, sheet.better)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ...document.numbers import Quantity, column_format
 from ...document.table import BOLD_IS_BEST, QUOTED_FIGURES, UNDERLINED_IS_SECOND, Field, Role, Row, Table
+from ...document.text import listed
 from ...records.columns import Column
 from ...records.data import ProfileData, Record
 from ...views.context import BRIEF_MACS, MACS_CONVENTION
@@ -15,6 +16,7 @@ from .choices import Choices
 from .comparability import caveats, definitions, input_notes, remarks, run_notes
 from .comparison_rows import Sheet
 from .directions import ARROWS
+from .given import are_years
 from .ranking import is_within_noise, places
 from .speedups import CONFIDENCE
 
@@ -89,6 +91,7 @@ class ComparisonTable:
     def _rows(self, records: list[Record]) -> list[Row]:
         ranks = {column.name: self._places(column.name) for column in self.columns}
         rows, baseline = [], self.choices.baseline
+        years = [extra.heading for extra in self.choices.extras if are_years(extra.heading, extra.values.values())]
         for record in records:
             model = record["model"]
             best, second = ([n for n in ranks if any(model in p for p in ranks[n][at : at + 1])] for at in (0, 1))
@@ -96,7 +99,8 @@ class ComparisonTable:
             row = Row(
                 record,
                 label=self.options.labels.get(model),
-                texts=dict.fromkeys(["latency_ms_ratio"] if is_even else [], "≈1"),
+                texts={name: f"{record[name]:.0f}" for name in years if record[name] is not None}
+                | dict.fromkeys(["latency_ms_ratio"] if is_even else [], "≈1"),
                 best=best,
                 second=second,
                 spreads={name: record[key] for name, key in self.sheet.spreads.items() if record[key] is not None},
@@ -120,7 +124,9 @@ class ComparisonTable:
     def _closeness(self, records: list[Record]) -> list[str]:
         timed = [name for _, name in sorted((r["latency_ms"], r["model"]) for r in records if r["latency_ms"])]
         close = [name for name in timed[1:] if is_within_noise(self.profiles, timed[0], name)]
-        return [f"The latencies of {timed[0]} and {', '.join(close)} differ by less than the noise."] if close else []
+        if len(close) > 1:
+            return [f"The latencies of {listed(close, 6)} differ from that of {timed[0]} by less than the noise."]
+        return [f"The latencies of {timed[0]} and {close[0]} differ by less than the noise."] if close else []
 
     def _readings(self, records: list[Record]) -> list[str]:
         """How to read the columns that the user's choices decide."""
@@ -133,6 +139,8 @@ class ComparisonTable:
             notes.append(f"Ratios (×) are to {self.choices.baseline}.")
         if MEASURES["throughput"] in (m for name in names for m in self.sheet.sources[name]) and is_timed:
             notes.append(THROUGHPUT_NOTE if processed is None else f"Throughput: {processed.unit} per second.")
+        if "flops" in names and self.profiles and any("flops" in row for row in self.choices.quoted.values()):
+            notes.append("Measured FLOPs are at least twice the MACs; what a paper calls FLOPs is often MACs.")
         return notes + (self._closeness(records) if "latency_ms" in names else [])
 
     def _field(self, field: Field) -> Field:

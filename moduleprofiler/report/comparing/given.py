@@ -13,7 +13,8 @@ from ...errors import OptionError, unknown_choice
 from ...views.measures import MEASURES
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
-_FIGURE = re.compile(rf"({_NUMBER})(?:\s*(?:±|\+/?-)\s*({_NUMBER}))?\s*(\S*)")
+_FIGURE = re.compile(rf"({_NUMBER})(?:\s*(?:±|\+/?-|\$\\pm\$|\\pm)\s*({_NUMBER}))?\s*(\S*)")
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])")
 _MISSING = {"", "-", "--", "–", "—", "?", "n/a", "na", "nan", "none", "null", "<na>"}
 
 
@@ -42,7 +43,8 @@ def _figure(value: int | float | str, units: Mapping[str, float]) -> Given | Non
     """A number, or text such as `76.1±0.2` or `4.6 G`. None for other text."""
     if not isinstance(value, str):
         return Given(value)
-    found = _FIGURE.fullmatch(value.strip())
+    plain = _THOUSANDS.sub(lambda digits: digits[0].replace(",", ""), value.strip().replace("−", "-"))
+    found = _FIGURE.fullmatch(plain)
     if found is None or (scale := {"": 1, **units}.get(found[3])) is None:
         return None
     return Given(_scaled(found[1], scale), None if found[2] is None else abs(_scaled(found[2], scale)))
@@ -61,6 +63,12 @@ def extra_values(values: Mapping[str, Any]) -> dict[str, Given]:
     if is_meant and len(figures) == len(present):
         return figures
     return {name: Given(str(value)) for name, value in known.items()}
+
+
+def are_years(heading: str, values: Collection[Given]) -> bool:
+    """They are printed without a thousands separator."""
+    are_whole = all(not isinstance(value, str) and value == int(value) and spread is None for value, spread in values)
+    return are_whole and re.search(r"\b(year|date|published|released)\b", heading, re.IGNORECASE) is not None
 
 
 def _published(model: str, name: str, value: int | float | str) -> Given:
@@ -82,9 +90,9 @@ def published_figures(
     """The measures among a row's figures, and the rest, which belong to extra columns."""
     measures, others = {}, {}
     for key, value in figures.items():
-        if (name := str(key)) in MEASURES and name not in extra_headings:
+        if (name := str(key)).lower() in MEASURES and name not in extra_headings:
             if (plain := _python_value(value)) is not None and _is_present(plain):
-                measures[name] = _published(model, name, plain)
+                measures[name.lower()] = _published(model, name.lower(), plain)
         elif name not in extra_headings and difflib.get_close_matches(name.lower(), MEASURES, cutoff=0.8):
             raise unknown_choice(f"figure of {model!r}:", name, MEASURES)
         else:

@@ -28,6 +28,11 @@ def places(
     is_timed = any(measure.topic == "time" for measure in sources)
     if direction is None or (is_timed and not _is_one_machine(profiles, list(values))):
         return []
+    # A forward pass takes less time and memory than any training step, and that is no win.
+    if len({profiles[name].is_training_step for name in values if name in profiles}) > 1 and any(
+        measure.topic in ("time", "memory") and measure.name != "param_bytes" for measure in sources
+    ):
+        return []
     unsure = {name for name in values if name in profiles and any(m.is_unsure(profiles[name]) for m in sources)}
     # A value that is too low can only lose more where less is better. Anywhere else it may be the true winner.
     if unsure and (direction == "higher" or len(sources) > 1):

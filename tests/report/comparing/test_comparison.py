@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn, randn
 
+import moduleprofiler
 from moduleprofiler import ComparisonWarning, InputError, ModuleProfiler, OptionError, ReportFileError, compare, load
 from moduleprofiler.errors import UncountedWarning
 
@@ -61,11 +62,11 @@ def test_a_paper_table_compiles(paper, siunitx, tmp_path):
 
 
 def test_published_figures_are_marked_cited_and_grouped(paper):
-    assert [row[0] for row in cells(paper)] == ["Published", "DeiT† [touvron2021]", "Old†", "Ours", "S", "L"]
+    assert [row[0] for row in cells(paper)] == ["Published", "Old†", "DeiT† [touvron2021]", "Ours", "S", "L"]
     frame = paper.to_dataframe().set_index("model")
-    assert frame.params.tolist() == [46, 22_000_000, 178, 100]
+    assert frame.params.tolist() == [100, 22_000_000, 46, 178]
     assert frame.macs["DeiT"] == 4_600_000_000
-    assert frame.quoted.tolist() == [False, True, False, True]
+    assert frame.quoted.tolist() == [True, True, False, False]
     assert list(paper.reports) == ["S", "L"]
     assert r"\cite{touvron2021}" in paper.to_latex()
 
@@ -260,3 +261,39 @@ def test_only_reports_and_figures_are_compared(small):
         compare([small])
     with pytest.raises(InputError, match="not Linear"):
         compare({"model": dense(2, 2)})
+
+
+def test_a_model_that_never_ran_has_no_macs(small):
+    with pytest.warns(ComparisonWarning, match="Inputs differ"):
+        table = compare({"ran": small, "idle": moduleprofiler.count(mlp(8, 16, 2))}, baseline="ran")
+    assert cells(table, columns=["params", "macs", "macs_ratio", "peak_memory_bytes"])[1] == ["idle", "178", *"–––"]
+
+
+def test_a_forward_pass_does_not_beat_a_training_step():
+    model, x = mlp(8, 4, 2), randn(1, 8)
+    with counting.record(model.train()) as recording:
+        model(x)
+    step = counting.profile_training(model, lambda: model(x).sum())
+    with pytest.warns(ComparisonWarning, match="some are training steps"):
+        table = compare({"step": with_latency(step, 3, 3, 3), "pass": with_latency(recording.report, 1, 1, 1)})
+    assert marks(table) == {"step": set(), "pass": set()}
+
+
+def test_rows_stand_in_the_order_that_their_groups_give(small, large):
+    table = compare({"free": small, "S": small, "L": large}, groups={"Ours": ["L", "S"]})
+    assert [row[0] for row in cells(table)] == ["Ours", "L", "S", "free"]
+    assert table.to_dataframe().model.tolist() == ["L", "S", "free"]
+
+
+def test_figures_may_be_written_as_papers_print_them(small):
+    published = {"Params": "1,200K", "FLOPs": "4G", "Reward": r"−1,234.5$\pm$0.5", "Year": 2021, "Sizes": "1,20"}
+    table = compare({"Old": published, "S": small}, extra={"Reward": {"S": r"3 \pm 1"}, "Sizes": {"S": 4}})
+    frame = table.to_dataframe()[["params", "Reward", "Reward_spread", "Year", "Sizes"]]
+    assert frame.values.tolist()[0] == [1_200_000, -1234.5, 0.5, 2021, "1,20"]
+    assert cells(table, columns=["Year"]) == [["Old†", "2021"], ["S", "–"]]
+    assert "what a paper calls FLOPs is often MACs" in table.to_markdown()
+
+
+def test_the_first_columns_of_the_data_keep_their_places(timed):
+    names = list(timed.to_dataframe())
+    assert names[10:15] == ["communicated_bytes", "Top-1 (%)", "WER", "Data", "params_ratio"]
