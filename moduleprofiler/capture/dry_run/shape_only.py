@@ -96,6 +96,12 @@ class ShapeOnlyExecutor:
         values, device = self._values, call.kwargs.get("device")
         if all(map(values.is_real, call.inputs)) and device != META:
             return _run(operator, call)
+        if (
+            operator.name == "aten::_to_copy"
+            and is_sparse(call.first)
+            and call.get("dtype") in (None, call.first.dtype)
+        ):
+            return call.first.detach()  # It stays real, so a move to meta is no move.
         known = all(map(values.knows, call.inputs))
         leaves_meta = operator.name == "aten::_to_copy" and device not in (None, META)
         if known and (leaves_meta or _reads_values(operator, call)):
