@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ...document.charts import Axis, BarChart, Chart, PointChart
 from ...document.document import Document
 from ...document.page import Run
-from ...document.table import Table
+from ...document.table import QUOTED_MARK, Table
 from ...errors import InputError, OptionError
 from ...records.codec import decode, encode
 from ...records.columns import Column, by_name
@@ -125,7 +125,11 @@ class Comparison(ResultTable):
         )
         if column.quantity is None or all(record[column.name] is None for record in self._all_records):
             raise OptionError(f"The column {name!r} has no numbers to chart.")
-        return Axis(column.heading, column.quantity, column.name)
+        return Axis(self._options.labels.get(column.name, column.heading), column.quantity, column.name)
+
+    def _label(self, record: Record) -> str:
+        model: str = record["model"]
+        return self._options.labels.get(model, model) + QUOTED_MARK * (model in self._choices.quoted)
 
     def _default_y(self) -> str | None:
         names = (*(extra.heading for extra in self._choices.extras), "latency_ms", "params")
@@ -134,14 +138,16 @@ class Comparison(ResultTable):
     def _scatter(self, x: str, y: str | None) -> PointChart:
         across, up = self._axis(x), self._axis(y or self._default_y() or "params")
         known = (r for r in self._all_records if r[across.key] is not None and r[up.key] is not None)
-        points = {record["model"]: [(record[across.key], record[up.key])] for record in known}
+        points: dict[str, list[tuple[float, float]]] = {}
+        for record in known:
+            points.setdefault(self._label(record), []).append((record[across.key], record[up.key]))
         return PointChart(f"{up.title} against {across.title}", across, up, points, style="scatter")
 
     def _charts(self) -> list[Chart]:
         axes = [
             self._axis(name) for name in ("macs", "latency_ms", "params") if any(r[name] for r in self._all_records)
         ]
-        bars = [[(r["model"], r[a.key]) for r in self._all_records if r[a.key] is not None] for a in axes]
+        bars = [[(self._label(r), r[a.key]) for r in self._all_records if r[a.key] is not None] for a in axes]
         scatter = [self._scatter("macs", None)] if self._sheet.values("macs") and self._default_y() else []
         return [*scatter, *(BarChart(a.title, a, b) for a, b in zip(axes, bars, strict=True))]
 

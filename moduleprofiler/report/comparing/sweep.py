@@ -196,10 +196,10 @@ class Sweep(ResultTable):
                 series.setdefault(", ".join(others), []).append((record[across.name], record[up.name]))
         if across.quantity is None or up.quantity is None or not series:
             raise OptionError(f"There are no numbers to chart for {y!r} against {across.name!r}.")
-        axes = Axis(across.heading, across.quantity), Axis(up.heading, up.quantity)
-        return PointChart(
-            f"{self.title}: {up.heading} by {across.name}", *axes, {n: sorted(p) for n, p in series.items()}
-        )
+        size, measure = (self._options.labels.get(column.name, column.heading) for column in (across, up))
+        axes = Axis(size, across.quantity), Axis(measure, up.quantity)
+        title = f"{self._options.title or self.title}: {measure} by {size}"
+        return PointChart(title, *axes, {name: sorted(points) for name, points in series.items()})
 
     def _charts(self) -> list[Chart]:
         if all(self._columns[name].quantity is None for name in self._axes):

@@ -297,3 +297,11 @@ def test_figures_may_be_written_as_papers_print_them(small):
 def test_the_first_columns_of_the_data_keep_their_places(timed):
     names = list(timed.to_dataframe())
     assert names[10:15] == ["communicated_bytes", "Top-1 (%)", "WER", "Data", "params_ratio"]
+
+
+def test_charts_take_the_labels_and_mark_quoted_rows(paper):
+    view = paper.view(labels={"S": "Ours-S", "Top-1": "Accuracy"})
+    scatter, macs, _ = view.document().charts()
+    assert [name for name, _ in macs.bars] == ["DeiT†", "Ours-S", "L"]
+    assert scatter.title == "Accuracy against MACs"
+    assert [text.get_text() for text in view.plot().axes[0].get_legend().texts] == ["DeiT†", "Ours-S", "L"]

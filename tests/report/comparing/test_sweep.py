@@ -123,3 +123,9 @@ def test_a_sweep_of_training_steps():
     assert "Forward MACs = 64·B" in sweep.to_markdown()
     assert torch.equal(model.weight, before)
     assert not optimizer.state
+
+
+def test_a_plot_takes_the_labels():
+    sweep = ModuleProfiler(timing=False).sweep(nn.Linear(4, 4), lambda n: torch.ones(n, 4), n=[1, 2])
+    axes = sweep.view(labels={"n": "Batch size", "macs": "Mult-adds"}).plot().axes[0]
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("Batch size", "Mult-adds")
