@@ -76,7 +76,9 @@ def _bandwidth_gbs(bench: Bench) -> float:
     source, target = (bench.tensor((2**25,), torch.float32) for _ in range(2))
     target = target.clone()
     copying = min(bench.time(lambda: target.copy_(source)) for _ in range(4))
-    return 2 * source.nbytes / copying / 1e6 * _HEADROOM
+    # Writing in place spares a CPU the reading of a line that it is about to overwrite.
+    in_place = min(bench.time(target.neg_) for _ in range(4))
+    return 2 * source.nbytes / min(copying, in_place) / 1e6 * _HEADROOM
 
 
 def _cpu_figures() -> tuple[float, float | None]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ...document.charts import Axis, BarChart, Chart
 from ...document.numbers import Quantity, column_format
+from ...document.page import Run
 from ...document.table import Table
 from ...errors import OptionError, unknown_choice
 from ...estimates import wording
@@ -19,6 +20,7 @@ from ...records.columns import Column, Kind, by_name, duration, size, text
 from ...records.data import ProfileData, Record
 from ...records.saving import from_plain, to_plain
 from ...views import context
+from ...views.page.head import run_of
 from ...views.record_rows import records_table
 from ..result_table import ResultTable
 from .estimate import Estimate
@@ -137,6 +139,9 @@ class Estimates(ResultTable):
 
     def _caption(self) -> str:
         return f"Estimated time and memory of {self._options.title or self.title} by device, {self.execution}."
+
+    def _runs(self) -> list[Run]:
+        return [run_of(self._source)]
 
     def _charts(self) -> list[Chart]:
         bars = [(r["device"], r["latency_ms"]) for r in self._sorted_records() if r["latency_ms"] is not None]

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure as Drawing
 
 _BOUND_COLUMNS = ("compute_bound_ms", "memory_bound_ms", "launch_bound_ms")
+_COMPILED = Note("estimate-compiled", "info", "counts", "Compiled: light operators are taken to be fused.")
 _UNTIMED = dict.fromkeys(name for name in MODULE_COLUMNS if name.endswith(("_ms", "_per_second")))
 
 
@@ -54,6 +55,7 @@ def _annotated(data: ProfileData, outcome: Outcome) -> ProfileData:
         Note("estimate", "warning", "counts", wording.basis_text(device, outcome.execution)),
         Note("estimate-range", "info", "counts", wording.range_text(time)),
         Note("estimate-memory", "info" if outcome.memory.fits else "warning", "counts", memory_note),
+        *[_COMPILED] * (outcome.execution == "compiled"),
         *wording.caveats(data, device, time),
         *(note for note in data.notes if note.topic != "time"),
     ]

@@ -2,6 +2,7 @@
 
 from ...document.document import Figure
 from ...document.numbers import Quantity, format_amount
+from ...document.page import Run
 from ...document.table import Table
 from ...estimates.devices.catalogue import matching_names
 from ...estimates.devices.device import Device
@@ -11,6 +12,7 @@ from ...records.columns import by_name, duration, real, text
 from ...records.data import ProfileData, Record
 from ...records.saving import from_plain, to_plain
 from ...views import context
+from ...views.page.head import run_of
 from ...views.record_rows import records_table
 from ..result_table import ResultTable
 
@@ -78,6 +80,9 @@ class Utilization(ResultTable):
             *self._warnings(),
         ]
         return records_table("Utilization", self._all_records, columns, self._options, top=None, notes=notes)
+
+    def _runs(self) -> list[Run]:
+        return [run_of(self._source)]
 
     def _figures(self) -> list[Figure]:
         return [
