@@ -9,6 +9,7 @@ from ..records.saving import opened, read_json, reading
 
 # kind: (module, class). Each class has `from_saved(raw)`.
 _KINDS = {
+    "device": ("estimating.device_list", "Device"),
     "limits": ("generating.limits", "Limits"),
     "generation estimate": ("generating.estimate", "GenerationEstimate"),
     "generation": ("generating.generation", "Generation"),
