@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from moduleprofiler import OptionError, ReportFileError
+from moduleprofiler import OptionError, ReportFileError, load
 from moduleprofiler.estimates.devices.catalogue import catalogue, find_device
 from moduleprofiler.estimates.devices.device import ARCHITECTURES, Device
 from moduleprofiler.estimates.timing.constants import fitted
@@ -91,6 +91,7 @@ def test_a_device_takes_torch_dtypes_and_survives_its_file(tmp_path):
     assert device.tflops == FIGURES["tflops"]
     device.save(tmp_path / "mine.json")
     assert find_device(str(tmp_path / "mine.json")) == find_device(tmp_path / "mine.json") == device
+    assert load(tmp_path / "mine.json") == device
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,9 @@ from typing import Any, Literal, NamedTuple
 
 from ...errors import OptionError, ReportFileError, require_whole_number, unknown_choice
 from ...exporters.files import write_file
+from ...records.saving import FORMAT_VERSION, stamped
 from ..timing.constants import fitted
 
-FORMAT = "moduleprofiler-device"
-FORMAT_VERSION = 1
 _MOST_BYTES = 2**20
 
 PRECISIONS = ("float64", "float32", "tf32", "float16", "bfloat16", "float8", "int8")
@@ -130,18 +129,18 @@ class Device:
     def to_dict(self) -> dict[str, Any]:
         """Everything, in strict JSON types."""
         figures = {**dataclasses.asdict(self), "measured": list(self.measured)}
-        return {"format": FORMAT, "format_version": FORMAT_VERSION, "kind": "device", **figures}
+        return stamped("device", figures)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a JSON file. `Device.load` opens it, and `estimate` takes its path."""
+        """Write a JSON file. `load` opens it, and `estimate` takes its path."""
         write_file(path, json.dumps(self.to_dict(), indent=1) + "\n")
 
     @classmethod
     def from_saved(cls, raw: Any) -> "Device":
         """The inverse of `to_dict`. A file that someone typed may leave out the three keys that name the format."""
-        if not isinstance(raw, dict) or raw.get("format", FORMAT) != FORMAT:
+        if not isinstance(raw, dict) or raw.get("kind", "device" if "format" not in raw else None) != "device":
             raise ReportFileError("It does not hold a device.")
-        if raw.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        if raw.get("format_version", FORMAT_VERSION) not in range(FORMAT_VERSION + 1):
             raise ReportFileError("The device was saved by a newer release. Upgrade moduleprofiler.")
         figures = {key: value for key, value in raw.items() if key not in ("format", "format_version", "kind")}
         names = [figure.name for figure in dataclasses.fields(cls)]
