@@ -14,8 +14,7 @@ from ..records.shapes import Shape
 from .pace import CPU, GPU, Pace, moved_bytes
 
 PRODUCTS = frozenset(f"aten::{name}" for name in ("mm", "addmm", "bmm", "baddbmm", "_addmm_activation"))
-
-
+ON_A_GPU = "the estimated time on a GPU"
 # An optimizer makes its state only in the first step, and keeps its step counters on the CPU.
 _NOT_A_STEPS_WORK = ("aten::zeros_like", "aten::zeros", "aten::_local_scalar_dense")
 
@@ -58,6 +57,7 @@ class Facts:
         environment = data.environment
         # An estimate's records carry the times on its device.
         self.is_estimate = "estimated_ms" in data.root
+        self.is_compiled = data.has_note("estimate-compiled")
         self.is_on_gpu = self.is_estimate or (environment["target"] or environment["device"]) not in ("cpu", "meta")
         self.pace = GPU if self.is_on_gpu else CPU
         self.modules: dict[str, Record] = {module["module"]: module for module in data.modules}
@@ -133,7 +133,7 @@ class Facts:
         """For a fault that costs little but on a GPU."""
         if self.is_on_gpu:
             return self.time_stake(records)
-        return Stake(self.estimated_share(records, GPU), "the estimated time on a GPU")
+        return Stake(self.estimated_share(records, GPU), ON_A_GPU)
 
     def memory_stake(self, size: int) -> Stake:
         return Stake(min(size / (self.data.memory.peak_bytes or 1), 1), "the peak memory")

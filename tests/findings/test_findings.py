@@ -43,10 +43,21 @@ def test_planted_faults_are_found_in_their_modules_the_largest_first(report, tmp
         "host-sync": ("loop",),
         "growing-cat": ("loop",),
     }
-    shares = [finding.share for finding in findings]
+    shares = [finding.share for finding in findings[:-1]]
     assert shares[0] <= 1 and shares == sorted(shares, reverse=True) and shares[-1] > 0
     report.save(tmp_path / "report.json")
     assert load(tmp_path / "report.json").findings() == findings
+
+
+def test_what_a_gpu_would_pay_comes_after_what_this_run_pays():
+    model = nn.Sequential(Net(lambda _, x: x.double().float()), Net(lambda _, x: [x[0, n].item() for n in range(40)]))
+    paid, supposed = count(model, randn(256, 256)).findings()
+    assert (paid.code, supposed.code, supposed.share_of) == ("float64", "host-sync", "the estimated time on a GPU")
+    assert supposed.share > paid.share
+
+
+def test_an_estimate_from_a_run_on_the_cpu_keeps_its_waits(report):
+    assert "host-sync" in {finding.code for finding in report.estimate("l4").findings()}
 
 
 def test_the_page_and_the_terminal_show_them_and_papers_do_not(report):
@@ -80,4 +91,5 @@ def test_a_report_of_the_first_release_has_too_little_for_most_rules():
 
 def test_like_names_are_written_once():
     assert where([f"wav2vec2.layers.{n}.attention" for n in range(12)]) == "wav2vec2.layers.*.attention (12 modules)"
+    assert where(["0", "1", "2", "3"]) == "module 0, module 1 and 2 more"
     assert where(["a", "0.1", "__root__"]) == "a, module 0.1 and the model's own code"

@@ -71,6 +71,18 @@ def test_attention_gets_the_advice_that_fits_it():
     assert "flex_attention" in only(count(capped, randn(2, 64, 8)), "unfused-attention").change
 
 
+def test_attention_with_its_softmax_written_out():
+    def attend(_, x):
+        scores = x @ x.mT
+        weights = (scores - scores.amax(-1, keepdim=True)).exp()
+        return weights / weights.sum(-1, keepdim=True) @ x
+
+    (finding,) = dry(inner(attend), randn(8, 512, 16)).findings()
+    assert finding.evidence["score_bytes"] == 8 * 512 * 512 * 4
+    assert "scaled_dot_product_attention" in finding.change
+    assert not count(inner(lambda _, x: (x @ x.mT).exp() @ x), randn(2, 64, 8)).findings()
+
+
 def test_what_only_resembles_attention():
     classifier = nn.Sequential(dense(8, 64), nn.Softmax(-1), dense(64, 8))
     falls_back = inner(lambda _, x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.1))
@@ -111,6 +123,11 @@ def test_float64():
     assert moved(before) - moved(after) == product // 2 + casts
 
 
+def test_casts_to_float64_are_one_finding():
+    model = nn.Sequential(*(Net(lambda _, x: x.double().relu().float()) for _ in range(3)))
+    assert codes(count(model, randn(32, 64))) == {"float64"}
+
+
 def test_a_small_precise_table_is_left_alone():
     model = inner(lambda net, x: net.layer(x) * torch.arange(4, dtype=torch.float64).sum().float(), layer=dense(64, 64))
     assert not count(model, randn(64, 64)).findings()
@@ -144,6 +161,17 @@ def test_a_cache_that_is_copied_to_add_a_step():
     assert moved(before) - moved(after) == 2 * 99 * 8 * 4
 
 
+def test_a_cache_too_small_to_gain_from_a_buffer():
+    def decode(net, cache):
+        for _ in range(12):
+            cache = torch.cat([cache, net.layer(cache.mean(0, keepdim=True))])
+        return cache
+
+    model = inner(decode, layer=dense(512, 512))
+    assert not count(model, randn(1, 512)).findings()
+    assert "Allocate" in only(count(model, randn(64, 512)), "growing-cat").change
+
+
 def test_unused_parameters():
     model = Net(lambda net, x: net.used(x), used=dense(8, 8), spare=mlp(8, 4, 2), scale=nn.Parameter(randn(8)))
     before = count(model, randn(8))
@@ -175,6 +203,11 @@ def test_all_logits():
     assert "all-logits" not in codes(after) | codes(count(model, tokens, labels=tokens))
     assert before.macs - after.macs == 32 * spare
     assert before.memory.retained_bytes - after.memory.retained_bytes == 4 * spare
+
+
+def test_spare_logits_are_not_blamed_again_for_the_peak():
+    model = Net(lambda net, x: net.head(x).log_softmax(-1)[:, -1].exp(), head=dense(8, 4000))
+    assert codes(dry(model, randn(4, 512, 8))) == {"all-logits"}
 
 
 def test_logits_of_a_model_that_is_not_causal_count_only_if_they_are_dropped():
@@ -287,6 +320,23 @@ def test_saved_activations_at_the_peak():
     assert {"0.1", "3.1", "7.1"} <= set(finding.modules)
     assert all("saved" not in finding.text for finding in after.findings())
     assert before.memory.peak_bytes - after.memory.peak_bytes == pytest.approx(7 * 16 * MIB, rel=0.05)
+
+
+def test_the_loss_at_the_peak():
+    head, x, labels = dense(8, 4096), randn(4096, 8), torch.zeros(4096, dtype=torch.long)
+
+    def loss(x, labels):
+        return F.cross_entropy(head(x), labels)
+
+    def in_slices():
+        slices = zip(x.chunk(16), labels.chunk(16), strict=True)
+        return sum(torch.utils.checkpoint.checkpoint(loss, *each, use_reentrant=False) for each in slices) / 16
+
+    before, after = training_step(head, lambda: loss(x, labels)), training_step(head, in_slices)
+    finding = only(before, "memory-peak")
+    assert (finding.evidence["bytes"], "cross-entropy" in finding.change) == (3 * 64 * MIB, True)
+    assert "memory-peak" not in codes(after)
+    assert before.memory.peak_bytes - after.memory.peak_bytes == pytest.approx(3 * 64 * MIB * 15 / 16, rel=0.03)
 
 
 def test_the_optimizer_at_the_peak():

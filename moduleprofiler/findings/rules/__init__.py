@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ...records.data import ProfileData
-from ..facts import Facts
+from ..facts import ON_A_GPU, Facts
 from ..finding import Finding
 from . import (
     all_logits,
@@ -33,14 +33,20 @@ _RULES: tuple[Callable[[Facts], Finding | None], ...] = (
     copies.find_layout_copies,
     memory_peak.find,
 )
-# Where one of these lies at the peak, it is the cause and has the better cure.
-_EXPLAIN_THE_PEAK = ("unfused-attention", "all-logits")
+
+
+def _explains_the_peak(facts: Facts, cause: Finding, peak: Finding) -> bool:
+    """If so, it has the better cure."""
+    if cause.code == "all-logits":  # What is made of the logits may lie in any module above the head.
+        return cause.modules[0] in peak.modules
+    return cause.code == "unfused-attention" and not set(cause.modules).isdisjoint(facts.ancestors(peak.modules[0]))
 
 
 def findings_of(data: ProfileData) -> list[Finding]:
-    """The largest stake first."""
+    """The largest stake first, but what this run pays before what a GPU would."""
     facts = Facts(data)
     findings = [finding for rule in _RULES if (finding := rule(facts)) is not None]
-    causes = {module for finding in findings if finding.code in _EXPLAIN_THE_PEAK for module in finding.modules}
-    kept = (f for f in findings if f.code != "memory-peak" or causes.isdisjoint(facts.ancestors(f.modules[0])))
-    return sorted(kept, key=lambda finding: -finding.share)
+    kept = (
+        f for f in findings if f.code != "memory-peak" or not any(_explains_the_peak(facts, c, f) for c in findings)
+    )
+    return sorted(kept, key=lambda finding: (finding.share_of == ON_A_GPU, -finding.share))

@@ -9,8 +9,8 @@ from ..pace import moved_bytes
 from ..wording import size, where
 
 _COPIES = ("aten::_to_copy", "aten::clone", "aten::copy_")
-# Packed and 8-bit weights are cast on purpose, to stay small.
-_FLOATS = frozenset({"float16", "bfloat16", "float32", "float64"})
+# Packed and 8-bit weights are cast on purpose, to stay small. Casts to float64 count under that rule.
+_FLOATS = frozenset({"float16", "bfloat16", "float32"})
 _LEAST_CALLS = 4
 _LEAST_SHARE_OF_TRAFFIC = 0.2
 _LEAST_SHARE = 0.1
@@ -66,7 +66,8 @@ def find_casts(facts: Facts) -> Finding | None:
     if not casts or _dtypes(casts[0])[::-1] not in pairs or facts.data.environment["autocast"]:
         return None
     what = f"Activations go back and forth between {' and '.join(sorted(_dtypes(casts[0])))}"
-    change = "Stay in one dtype, or where the precision is needed, let a fused operator or torch.compile cast in place."
+    fuser = "a fused operator" + " or torch.compile" * (not facts.is_compiled)
+    change = f"Stay in one dtype, or where the precision is needed, let {fuser} cast in place."
     return _finding(facts, "repeated-casts", casts, what, change)
 
 
@@ -85,7 +86,6 @@ def find_layout_copies(facts: Facts) -> Finding | None:
         change = "Let the next operator broadcast them (for attention with shared keys, enable_gqa=True)."
     else:
         what = "Tensors are copied only to reorder their memory"
-        change = (
-            "Keep one order of axes and drop .contiguous(), or let torch.compile fold the copies into their neighbours."
-        )
+        otherwise = "" if facts.is_compiled else ", or let torch.compile fold the copies into their neighbours"
+        change = f"Keep one order of axes and drop .contiguous(){otherwise}."
     return _finding(facts, "layout-copies", copies, what, change)

@@ -38,6 +38,10 @@ def find_in_loops(facts: Facts) -> Finding | None:
     is_read_meanwhile = any(
         reader["operator"] != "aten::cat" for chain in chains for cat in chain[:-1] for reader, _ in facts.readers(cat)
     )
+    # Writing into a buffer takes as many calls, and so saves only the bytes.
+    is_slight = sum(map(moved_bytes, cats)) < _LEAST_SHARE_OF_TRAFFIC * facts.moved_bytes
+    if is_read_meanwhile and is_slight and sum(map(facts.pace.work_us, cats)) < facts.pace.launch_us * calls_of(cats):
+        return None
     modules = modules_by(cats, moved_bytes)
     return Finding(
         "growing-cat",

@@ -21,7 +21,8 @@ _SPELLINGS = {
 
 def _waits(facts: Facts, record: OperatorRecord) -> bool:
     # In a real run on a GPU, a tensor that is on the CPU is ready at once.
-    is_real = facts.is_on_gpu and not facts.data.environment["dry_run"]
+    environment = facts.data.environment
+    is_real = environment["device"] != "cpu" and not environment["dry_run"]
     is_at_hand = is_real and (record["options"] or {}).get("device") == "cpu"
     return reads_values(record) and not is_at_hand
 

@@ -1,6 +1,9 @@
 """Operators so small that starting them takes longer than their work."""
 
+from typing import cast
+
 from ...document.numbers import Quantity, format_amount
+from ...records.data import Record
 from ...records.operators import OperatorRecord
 from ...records.phases import OPTIMIZER
 from ..facts import Facts, Stake, calls_of, modules_by
@@ -33,25 +36,32 @@ def _idle(facts: Facts) -> tuple[Stake, str]:
     return Stake(1 - work_us / time_us, "the estimated time"), ""
 
 
+def _is_small(facts: Facts, record: OperatorRecord) -> bool:
+    if facts.is_estimate:
+        times = cast(Record, record)
+        return bool(2 * times["launch_bound_ms"] > times["estimated_ms"])
+    return facts.pace.work_us(record) < facts.pace.launch_us * record["calls"]
+
+
 def _place_and_change(facts: Facts, small: list[OperatorRecord], modules: tuple[str, ...]) -> tuple[str, str]:
     if 2 * calls_of(record for record in small if record["phase"] == OPTIMIZER) > calls_of(small):
         return "the optimizer", "Make the optimizer with fused=True or foreach=True."
-    compiled = 'torch.compile(mode="reduce-overhead")' if facts.is_on_gpu else "torch.compile"
+    compiler = 'torch.compile(mode="reduce-overhead")' if facts.is_on_gpu else "torch.compile"
+    otherwise = "" if facts.is_compiled else f", or use {compiler}"
     # A loop is in one module, or in the same module of each layer.
     alike = {name: None for name in modules if facts.modules[name]["type"] == facts.modules[modules[0]]["type"]}
     calls = calls_of(record for record in small if record["module"] in alike and record["phase"] != OPTIMIZER)
     if 2 * calls > calls_of(small) and calls >= _LEAST_CALLS_IN_A_LOOP * len(alike):
-        return where([*alike]), f"Replace a loop there by one call on all its items, or use {compiled}."
-    return "", f"Give each call more work with a larger batch, or use {compiled}."
+        return where([*alike]), f"Replace a loop there by one call on all its items{otherwise}."
+    return "", f"Give each call more work with a larger batch{otherwise}."
 
 
 def find(facts: Facts) -> Finding | None:
-    operators, pace = facts.operators, facts.pace
+    operators = facts.operators
     small = [
         record
         for record in operators
-        if pace.work_us(record) < pace.launch_us * record["calls"]
-        and facts.modules[record["module"]]["type"] not in _LOOP_IN_TORCH
+        if _is_small(facts, record) and facts.modules[record["module"]]["type"] not in _LOOP_IN_TORCH
     ]
     if calls_of(small) < _LEAST_CALLS:
         return None

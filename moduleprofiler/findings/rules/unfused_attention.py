@@ -14,13 +14,15 @@ _LEAST_SHARE_OF_TRAFFIC = 0.05
 _MOST_STEPS = 8
 # What scaled_dot_product_attention can do to the scores: a scale, a bias, a mask and dropout.
 _FUSABLE = ("mul", "div", "add", "sub", "masked_fill", "where", "_to_copy", "clone", "copy", "native_dropout")
-_FUSABLE_NAMES = frozenset(f"aten::{name}{suffix}" for name in (*_FUSABLE, "_softmax") for suffix in ("", "_"))
+_FUSABLE_NAMES = frozenset(f"aten::{name}{suffix}" for name in (*_FUSABLE, "_softmax", "exp") for suffix in ("", "_"))
 
 
 class _Attention(NamedTuple):
     scoring: OperatorRecord
     # From the scores to the weights, with the softmax among them.
     steps: list[OperatorRecord]
+    # The softmax, or the exponential of one that is written out.
+    softmax: OperatorRecord
 
 
 def _path_to_product(
@@ -47,7 +49,17 @@ def _attention_around(facts: Facts, softmax: OperatorRecord) -> _Attention | Non
     # With as many keys as features, both products have one shape and so share a record.
     if not after and before[-1]["calls"] < 2 * softmax["calls"]:
         return None
-    return _Attention(before[-1], [*before[:-1], softmax, *after[:-1]])
+    return _Attention(before[-1], [*before[:-1], softmax, *after[:-1]], softmax)
+
+
+def _softmaxes(facts: Facts) -> list[OperatorRecord]:
+    """scaled_dot_product_attention's own fallback runs _safe_softmax, so a model that calls it is left alone."""
+    summed = (
+        record
+        for record in facts.named("aten::exp", "aten::exp_")
+        if any(reader["operator"] == "aten::sum" for reader, _ in facts.readers(record))
+    )
+    return [*facts.named("aten::_softmax"), *summed]
 
 
 def _held_at_peak(facts: Facts, attention: _Attention) -> int:
@@ -60,7 +72,7 @@ def _held_at_peak(facts: Facts, attention: _Attention) -> int:
         # An operator holds its input and its result.
         return min(held, sum(sorted(record["written_bytes"] // record["calls"] for record in made)[-2:]))
     # The backward pass needs the softmax's result, and what is made of it.
-    softmax = next(record["order"] or 0 for record in records if record["operator"] == "aten::_softmax")
+    softmax = attention.softmax["order"] or 0
     saved = sum(record["written_bytes"] for record in made if (record["order"] or 0) >= softmax)
     return min(held, saved) if facts.data.is_training_step else 0
 
@@ -76,8 +88,7 @@ def _change(facts: Facts, modules: tuple[str, ...], steps: list[OperatorRecord])
 
 
 def find(facts: Facts) -> Finding | None:
-    # scaled_dot_product_attention's own fallback runs _safe_softmax, so a model that already calls it is left alone.
-    found = [each for softmax in facts.named("aten::_softmax") if (each := _attention_around(facts, softmax))]
+    found = [each for softmax in _softmaxes(facts) if (each := _attention_around(facts, softmax))]
     steps = list({record["order"]: record for attention in found for record in attention.steps}.values())
     sizes = [attention.scoring["written_bytes"] // attention.scoring["calls"] for attention in found]
     # One product writes the scores, and the other reads the weights.
