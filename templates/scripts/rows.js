@@ -11,10 +11,11 @@ function readRows(table, data, title) {
     const parent = path.at(-1);
     const label = row.firstElementChild.lastElementChild;
     const role = row.classList[0].split("-")[1];
-    const name = row.getAttribute("data-name").replace(/ \((own|rest)\)$/, "");
+    const written = row.getAttribute("data-name");
+    const name = modules.has(written) ? written : written.replace(/ \((own|rest)\)$/, "");
     const node = {
       row, order, parent, role, name, children: [],
-      key: role === "own" && name === row.getAttribute("data-name") ? `${name} (own)` : row.getAttribute("data-name"),
+      key: role === "own" && name === written ? `${name} (own)` : written,
       label: label.textContent,
       module: role === "detail" ? undefined : modules.get(name),
       isGroup: role === "group",

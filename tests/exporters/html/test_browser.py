@@ -18,6 +18,8 @@ from ...support.models import Net, count, dense, mlp, timed_vision_report
 ROWS = ".mp-main .mp-scroll tbody tr"
 # Of ResNet-18: 20 BatchNorm layers with 4,800 channels between them, each with a scale and a shift.
 NORM_PARAMS = 2 * 4800
+# For logic that touches no layout, history, clipboard or keys, and so cannot differ between browsers.
+in_one_browser = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 
 
 @functools.cache
@@ -44,8 +46,9 @@ def total(page, heading):
 
 
 def search(page, query):
-    page.run("document.querySelector('.mp-search').value = ''")
-    page.type(".mp-search", query)
+    """Only the last letter is typed, since each one draws the page again."""
+    each(page, ".mp-search", f"(each.focus(), each.value = '', each.value = {json.dumps(query[:-1])})")
+    page.type(".mp-search", query[-1])
     return visible(page)
 
 
@@ -104,6 +107,7 @@ def test_words_and_patterns(visit):
     assert "not a regular expression" in each(page, ".mp-status")[0]
 
 
+@in_one_browser
 def test_a_type_finds_neither_its_run_nor_a_longer_type(visit):
     class LinearBlock(nn.Sequential):
         pass
@@ -139,6 +143,7 @@ def test_a_module_is_chosen_in_the_icicle_and_the_table_at_once(visit):
     assert each(page, ".mp-cells [aria-current=true]", "each.title.split(':')[0]") == ["conv1"]
 
 
+@in_one_browser
 def test_a_group_shows_the_kernels_of_all_inside_it(visit):
     model = nn.Sequential(nn.Sequential(dense(8, 8), nn.Tanh(), dense(8, 4)), dense(4, 4))
     report = ModuleProfiler(iterations=1, warmup=0, kernels=True).profile(model, randn(2, 8))
@@ -167,6 +172,7 @@ def test_the_view_lives_in_the_address(visit):
     assert visible(page) == start
 
 
+@in_one_browser
 def test_an_address_that_makes_no_sense_opens_the_usual_view(visit):
     page = visit(resnet_page(), "#sort=constructor&module=%25&zoom=__proto__&size=x&open=.x.-1&hide=module&rows=7")
     assert visible(page)[:2] == ["conv1", "bn1"]
@@ -210,20 +216,36 @@ def test_a_findings_module_and_a_point_of_the_timeline_are_chosen(visit):
     assert each(page, ".mp-memory .mp-bars li span:first-child") == ["Weights", "Inputs", "Temporaries"]
 
 
-def test_other_kinds_of_page_search_every_row(visit, resnet):
-    page = visit(resnet.to_html(table="operators"))
-    assert len(search(page, "batch_norm")) == total(page, "Calls") == 20
+@functools.cache
+def other_pages():
     small, large = (count(mlp(4, width, 4), randn(4)) for width in (8, 16))
-    page = visit(compare({"small": small, "large": large}).to_html())
-    assert search(page, "lar") == ["large"]
-    page = visit(diff(small, large).to_html())
+    operators = timed_vision_report("resnet18").to_html(table="operators")
+    return operators, compare({"small": small, "large": large}).to_html(), diff(small, large).to_html()
+
+
+@in_one_browser
+def test_other_kinds_of_page_search_every_row(visit):
+    operators, comparison, changes = other_pages()
+    page = visit(operators)
+    assert len(search(page, "batch_norm")) == total(page, "Calls") == 20
+    assert search(visit(comparison), "lar") == ["large"]
+    page = visit(changes)
     search(page, "2")
     assert each(page, ".mp-main tfoot [data-value]", "each.dataset.value")[0] == str((16 - 8) * 4)
 
 
-def test_reports_in_a_notebook_keep_to_themselves(visit, resnet):
+@in_one_browser
+def test_a_name_that_looks_like_the_pages_own_words_is_chosen(visit):
+    page = visit(count(nn.Sequential(OrderedDict({"a&b=#%20 (rest)": dense(2, 2)})), randn(2)).to_html())
+    page.click(f"{ROWS} td")
+    page.reload()
+    assert each(page, ".mp-details h3") + each(page, ".mp-work td")[:1] == ["a&b=#%20 (rest) Linear(2→2)", "aten::mm"]
+
+
+def test_reports_in_a_notebook_keep_to_themselves(visit):
+    twice = count(nn.Sequential(mlp(4, 8, 4), *(nn.Sequential(mlp(4, 4, 4)) for _ in range(20))), randn(4))
     awkward = count(nn.Sequential(OrderedDict({"</script><img src=x>": dense(2, 2), "__proto__": nn.ReLU()})), randn(2))
-    parts = [report._repr_html_() for report in (resnet, resnet, awkward, compare({"a": resnet, "b": resnet}))]
+    parts = [report._repr_html_() for report in (twice, twice, awkward, diff(twice, awkward))]
     style = (
         "getComputedStyle(document.querySelector('#host td')).padding + document.querySelector('#host').offsetHeight"
     )
@@ -243,6 +265,7 @@ def long_page():
     return count(model, randn(4)).to_html()
 
 
+@in_one_browser
 def test_a_large_report_shows_a_page_of_rows_around_what_is_wanted(visit):
     page = visit(long_page(), "#open=all")
     assert len(visible(page)) == 250
