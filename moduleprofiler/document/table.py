@@ -1,6 +1,7 @@
 """A table, independent of any format."""
 
 import enum
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -168,8 +169,11 @@ class Table:
             for position, column in enumerate(self.fields)
         ]
 
-    def has_spreads(self, column: Field) -> bool:
-        return any(self.spread_text(row, column) for row in self.all_rows)
+    @functools.cached_property
+    def widest_spreads(self) -> dict[str, str]:
+        """By field key. Every cell of a column leaves room for it, so that the means align."""
+        rows = [row for row in self.all_rows if row.spreads]
+        return {f.key: max((self.spread_text(row, f) for row in rows), key=len, default="") for f in self.fields}
 
     def with_citations_spelt(self) -> "Table":
         """For a document without a bibliography: the keys are part of the names."""

@@ -9,6 +9,8 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u
 
 def printable(text: str) -> str:
     """Line breaks and tabs become spaces. Other characters that no file can hold are spelt out."""
+    if text.isprintable():
+        return text
     return _UNPRINTABLE.sub(lambda found: " " if found[0] in "\t\n\r" else f"[U+{ord(found[0]):04X}]", text)
 
 

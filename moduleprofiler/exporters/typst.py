@@ -11,7 +11,7 @@ from ..errors import ExportError, OptionError
 from .base import Exporter
 from .printing.fitting import lay_out
 from .printing.fonts import Font, normal
-from .printing.layout import Cell, Layout, indent_of, widest_spread
+from .printing.layout import Cell, Layout, indent_of
 from .printing.pages import Page, page_for
 
 # Typst's default page: A4 in one column. Its font is about as wide as Times.
@@ -50,7 +50,7 @@ def _number(layout: Layout, row: Row, field: Field, text: str) -> str:
     cell = f"strong({cell})" if field.key in row.best else f"underline({cell})" if field.key in row.second else cell
     if text == "0" and field.format and field.format.decimals:
         cell += f" + hide({literal('.' + '0' * field.format.decimals)})"
-    spread, widest = layout.table.spread_text(row, field), widest_spread(layout.table, field)
+    spread, widest = layout.table.spread_text(row, field), layout.table.widest_spreads[field.key]
     cell += f" + {literal(spread)}" if spread else ""
     # Digits are equally wide, so the unused part of the widest spread aligns the means.
     missing = widest[1 : 1 + len(widest) - len(spread)] if spread else widest

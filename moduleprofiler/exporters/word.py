@@ -10,7 +10,7 @@ from ..errors import ExportError
 from .base import Exporter
 from .printing.fitting import lay_out
 from .printing.fonts import Font, normal
-from .printing.layout import Cell, Layout, indent_of, widest_spread
+from .printing.layout import Cell, Layout, indent_of
 from .printing.pages import Page, page_for
 
 try:
@@ -65,7 +65,8 @@ def _stack_text(stack: Stack) -> str:
 
 def _paragraph(target: Any, field: Field) -> Any:
     paragraph = target.paragraphs[0]
-    paragraph.style = _CELL_STYLE
+    # By its id, since python-docx would search all the styles for each cell.
+    paragraph._p.style = _CELL_STYLE.replace(" ", "")
     if field.is_centred or field.format is not None:
         paragraph.alignment = WD_ALIGN_PARAGRAPH.CENTER if field.is_centred else WD_ALIGN_PARAGRAPH.RIGHT
     return paragraph
@@ -80,7 +81,7 @@ def _fill(paragraph: Any, layout: Layout, row: Row, cell: Cell) -> None:
         return
     run = paragraph.add_run(re.sub("^-", "−", normal(cell.lines[0])))
     run.bold, run.underline = field.key in row.best or None, field.key in row.second or None
-    spread, widest = table.spread_text(row, field), widest_spread(table, field)
+    spread, widest = table.spread_text(row, field), table.widest_spreads[field.key]
     blanks = f".{'0' * field.format.decimals}" if cell.lines[0] == "0" and field.format.decimals else ""
     missing = widest[1 : 1 + len(widest) - len(spread)] if spread else widest
     if after := blanks.translate(_BLANKS) + spread + missing.translate(_BLANKS):
@@ -130,8 +131,8 @@ def _add_table(file: Any, layout: Layout) -> None:
     head._tr.get_or_add_trPr().append(_xml("tblHeader"))
     for target, field, lines in zip(head.cells, table.fields, layout.headings, strict=True):
         _paragraph(target, field).add_run("\n".join(map(normal, lines)))
-    for row in table.all_rows:
-        _add_row(grid, layout, row, is_ruled=row.starts_group and row is not table.all_rows[0])
+    for position, row in enumerate(table.all_rows):
+        _add_row(grid, layout, row, is_ruled=row.starts_group and position > 0)
 
 
 class WordExporter(Exporter):

@@ -13,20 +13,26 @@ from ..records.shapes import Shape, format_calls, format_shapes
 T = TypeVar("T")
 
 
-def _shape_text(column: Column, most: int | None) -> Callable[[Any], str]:
+def _yes_or_no(flag: bool) -> str:
+    return "yes" if flag else "no"
+
+
+def _to_text(column: Column, most: int | None) -> Callable[[Any], str]:
+    if column.kind is Kind.FLAG and most is not None:
+        return _yes_or_no
     if column.kind is Kind.CALLS:
         return functools.partial(format_calls, most=most)
     # An operator is known by all its operands.
     return functools.partial(format_shapes, most=most and 4) if column.kind is Kind.SHAPES else str
 
 
+def _calls_without_batch(calls: Any, batch: int, most: int | None) -> str:
+    return format_calls(tuple(tuple(without_batch(shape, batch) for shape in call) for call in calls), most)
+
+
 def _unbatched_text(column: Column, most: int | None) -> Callable[[Any, int], str] | None:
     """An operator's operands keep every axis, since weights are among them."""
-
-    def text(calls: Any, batch: int) -> str:
-        return format_calls(tuple(tuple(without_batch(shape, batch) for shape in call) for call in calls), most)
-
-    return text if column.kind is Kind.CALLS else None
+    return functools.partial(_calls_without_batch, most=most) if column.kind is Kind.CALLS else None
 
 
 def without_batch(shape: Shape, batch: int | None) -> Shape:
@@ -52,7 +58,7 @@ def make_table(
     notes: Sequence[str] = (),
     brief_notes: Sequence[str] | None = None,
 ) -> Table:
-    """Choose each column's unit from its values. `most_shapes=None` spells out every tensor."""
+    """Choose each column's unit from its values. `most_shapes=None` is for data: every tensor, and True or False."""
     every_row = rows if footer is None else [*rows, footer]
     fields = [
         Field(
@@ -65,7 +71,7 @@ def make_table(
                 signed=column.signed,
                 resolve_smallest=footer is None and most_shapes is not None,
             ),
-            _shape_text(column, most_shapes),
+            _to_text(column, most_shapes),
             optional=column.name in optional,
             has_shares=column.additive and not column.signed,
             to_unbatched_text=_unbatched_text(column, most_shapes),

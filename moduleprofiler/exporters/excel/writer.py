@@ -2,7 +2,7 @@
 
 import functools
 import re
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 from openpyxl import Workbook
@@ -27,6 +27,7 @@ RAW_UNITS |= {Quantity.INTENSITY: "FLOP/B", Quantity.PERCENT: "%", Quantity.RATI
 _UNDERLINED = font_of(underline="single")
 _INDENTS = [Alignment(indent=level, horizontal="left") for level in range(16)]
 _WIDEST = 48
+_NOT_SUMMED = (Role.GROUP, Role.DETAIL)
 
 
 def _number_format(field: Field) -> str:
@@ -42,7 +43,8 @@ def _number_format(field: Field) -> str:
 
 def _in_unit(field: Field, value: Any) -> Any:
     """Unrounded, since a cell's format does the rounding."""
-    return field.format and replace(field.format, are_decimals_chosen=False).as_chosen(value)
+    shown = field.format
+    return value / shown.divisor if shown and shown.is_unit_chosen and shown.divisor != 1 else value
 
 
 def heading_of(field: Field) -> str:
@@ -50,9 +52,9 @@ def heading_of(field: Field) -> str:
     return f"{field.title} ({unit})" if unit else field.title
 
 
-def _cell_format(field: Field, row: Row) -> str:
+def _cell_format(field: Field, row: Row, pattern: str) -> str:
     """A spread is part of the format, so that the cell stays a number."""
-    spread, pattern = row.spreads.get(field.key), _number_format(field)
+    spread = row.spreads.get(field.key)
     return pattern if spread is None else f'{pattern}"±{_in_unit(field, spread):,.{len(pattern.partition(".")[2])}f}"'
 
 
@@ -111,9 +113,8 @@ class Writer:
             raise ExportError(f"{table.title} has more rows than Excel's {_MOST_ROWS:,}. Use to_csv(), or a view.")
         self.header(sheet, top, titles, [field.format is not None for field in table.fields])
         for column, (field, title) in enumerate(zip(table.fields, titles, strict=True), 1):
-            widest = len(title) + 3
-            for line, row in enumerate(table.all_rows, top + 1):
-                widest = max(widest, self._cell(sheet, line, column, table, row, as_displayed=as_displayed))
+            lengths = self._column(sheet, top + 1, column, table, as_displayed=as_displayed)
+            widest = max([len(title) + 3, *lengths])
             letter = get_column_letter(column)
             sheet.column_dimensions[letter].width = max(min(widest, _WIDEST) + 3, sheet.column_dimensions[letter].width)
             if field.has_shares and table.rows:
@@ -121,24 +122,24 @@ class Writer:
                 sheet.conditional_formatting.add(f"{letter}{top + 1}:{letter}{top + len(table.rows)}", bars)
         return top + len(table.all_rows)
 
-    def _cell(self, sheet: Any, line: int, column: int, table: Table, row: Row, *, as_displayed: bool) -> int:
-        """Write one cell of a table, and return its length."""
+    def _column(self, sheet: Any, top: int, column: int, table: Table, *, as_displayed: bool) -> Iterator[int]:
+        """Write one column of a table, and yield the lengths of its cells."""
         field = table.fields[column - 1]
-        value, length = row.values.get(field.key), 0
-        if field.format is None and not isinstance(value, bool):
-            if text := table.text(row, field) if as_displayed or value is not None else "":
-                self.put(sheet, line, column, text)
-                length = len(text) + (row.indent if column == 1 else 0)
-        # A heading's sums and an operator's part are left out, so that the column sums to the total.
-        elif value is not None and row.role not in (Role.GROUP, Role.DETAIL):
-            number = value if field.format is None else _in_unit(field, value)
-            self.put(
-                sheet, line, column, number, **({"number_format": _cell_format(field, row)} if field.format else {})
-            )
-            length = len(f"{number:,.0f}") + 5 * isinstance(number, float) + 5 * (field.key in row.spreads)
-        if row.indent or row.best or row.second or row.stacks or row.starts_group or row.role is not Role.ITEM:
-            _style(sheet.cell(line, column), row, field, is_first=column == 1)
-        return length
+        pattern = field.format and _number_format(field)
+        for line, row in enumerate(table.all_rows, top):
+            value = row.values.get(field.key)
+            if pattern is None and (as_displayed or not isinstance(value, bool)):
+                if text := table.text(row, field) if as_displayed or value is not None else "":
+                    self.put(sheet, line, column, text)
+                    yield len(text) + (row.indent if column == 1 else 0)
+            # A heading's sums and an operator's part are left out, so that the column sums to the total.
+            elif value is not None and row.role not in _NOT_SUMMED:
+                number = _in_unit(field, value)
+                self.put(sheet, line, column, number, number_format=_cell_format(field, row, pattern or "General"))
+                yield len(f"{number:,.0f}") + 5 * isinstance(number, float) + 5 * (field.key in row.spreads)
+            is_marked = row.best or row.second or row.stacks or row.starts_group or row.role is not Role.ITEM
+            if is_marked or (row.indent and column == 1):
+                _style(sheet.cell(line, column), row, field, is_first=column == 1)
 
     def data_sheet(self, table: Table) -> None:
         sheet = self.book.create_sheet(table.title)

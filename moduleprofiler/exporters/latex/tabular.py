@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ...document.table import Field, Role, Row, Stack
 from ...errors import OptionError
-from ..printing.layout import INDENT, Cell, Layout, indent_of, widest_spread
+from ..printing.layout import INDENT, Cell, Layout, indent_of
 from .text import escape
 
 _SIUNITX = "group-separator={,},group-minimum-digits=4,group-digits=integer,table-number-alignment=right"
@@ -45,7 +45,7 @@ class Tabular:
     is_long: bool = False
 
     def _is_parsed(self, field: Field) -> bool:
-        return self.siunitx and field.format is not None and not self.layout.table.has_spreads(field)
+        return self.siunitx and field.format is not None and not self.layout.table.widest_spreads[field.key]
 
     def columns(self) -> str:
         return "@{}" + "".join(map(self._column, self.layout.table.fields)) + "@{}"
@@ -118,7 +118,7 @@ class Tabular:
             return text.replace(",", "")
         cell = escape(re.sub("^-", "−", text))
         cell = f"\\{mark}{{{cell}}}" if mark else cell
-        spread, widest = self.layout.table.spread_text(row, field), widest_spread(self.layout.table, field)
+        spread, widest = self.layout.table.spread_text(row, field), self.layout.table.widest_spreads[field.key]
         if text == "0" and field.format and field.format.decimals:
             cell += rf"\phantom{{.{'0' * field.format.decimals}}}"
         if len(spread) == len(widest):

@@ -1,5 +1,6 @@
 """Any text as ASCII LaTeX that pdflatex prints with no package."""
 
+import functools
 import re
 import unicodedata
 
@@ -76,6 +77,7 @@ def _command(character: str) -> str:
     return _accented(character) or rf"\mpchar{{{ord(character):04X}}}"
 
 
+@functools.lru_cache(maxsize=4096)
 def escape(text: str) -> str:
     # Braces keep a pair of dashes or quotes from becoming a ligature.
     pieces = re.split(r"(?<=[-–—])(?=[-–—])|(?<=['’])(?=['’])", normal(text))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...document.table import Field, Role, Table
 from .fonts import Font
-from .layout import INDENT, TIGHT, TIGHTEST, Layout, cell_width, indent_of, narrowest_stacks, widest_spread
+from .layout import INDENT, TIGHT, TIGHTEST, Layout, cell_width, indent_of, narrowest_stacks
 from .pages import PAGES, Page
 
 _NARROWEST_TEXT = 45.0
@@ -37,11 +37,13 @@ def _cell_widths(table: Table, page: Page) -> list[float]:
     for row in rows:
         position = 0
         while position < len(fields):
-            span = min(row.spans.get(fields[position].key, 1), len(fields) - position)
-            share = (cell_width(table, row, fields[position], page) - 2 * TIGHTEST * (span - 1)) / span
-            widths[position : position + span] = [max(width, share) for width in widths[position : position + span]]
+            field = fields[position]
+            span = min(row.spans.get(field.key, 1), len(fields) - position) if row.spans else 1
+            share = (cell_width(table, row, field, page) - 2 * TIGHTEST * (span - 1)) / span
+            for spanned in range(position, position + span):
+                widths[spanned] = max(widths[spanned], share)
             position += span
-    return [width + page.font.width_of(widest_spread(table, f)) for width, f in zip(widths, fields, strict=True)]
+    return [width + page.font.width_of(table.widest_spreads[f.key]) for width, f in zip(widths, fields, strict=True)]
 
 
 def _layouts(table: Table, limit: float, page: Page, heights: tuple[int, ...] = (1, 2, 3)) -> Iterator[Layout]:

@@ -55,6 +55,7 @@ _TIMES = _MODERN | _widths(
     }
 )
 _OTHER_WIDTH = 8.74
+_MOST_REMEMBERED = 20_000
 # Computer Modern has a design for each size, and the smaller ones are relatively wider.
 _MODERN_SCALES = {7: 0.94, 8: 1.0, 9: 1.09, 10: 1.18}
 # After a separator, or where a capital starts a word. A list of sizes breaks only as a last resort.
@@ -71,8 +72,17 @@ class Font:
     space: float | None = None
     # What an engine prints for a text, if it lacks some characters.
     spelling: Callable[[str], str] = field(default=str, compare=False)
+    # A long table repeats its types, shapes and numbers.
+    _known_widths: dict[str, float] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def width_of(self, text: str) -> float:
+        if (width := self._known_widths.get(text)) is None:
+            if len(self._known_widths) >= _MOST_REMEMBERED:
+                self._known_widths.clear()
+            width = self._known_widths[text] = self._measured(text)
+        return width
+
+    def _measured(self, text: str) -> float:
         widths, scale = (_TIMES, self.size / 8) if self.is_times else (_MODERN, _MODERN_SCALES[self.size])
         extra = 0 if self.space is None else text.count(" ") * (self.space * self.size - scale * widths[" "])
         return extra + scale * sum(widths.get(character, _OTHER_WIDTH) for character in self.spelling(normal(text)))

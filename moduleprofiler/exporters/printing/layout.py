@@ -1,8 +1,10 @@
 """A table with the width of each column, and the lines of each cell."""
 
+import functools
 import math
 import re
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ...document.document import Document
 from ...document.table import Field, Role, Row, Stack, Table
@@ -67,12 +69,7 @@ def cell_width(table: Table, row: Row, field: Field, page: Page) -> float:
     return width + (indent_of(row) + citation_width(row, page) if field is table.fields[0] else 0)
 
 
-def widest_spread(table: Table, field: Field) -> str:
-    return max((table.spread_text(row, field) for row in table.all_rows if row.spreads), key=len, default="")
-
-
-@dataclass(frozen=True)
-class Cell:
+class Cell(NamedTuple):
     field: Field
     # The number of columns that it takes, and their width.
     span: int
@@ -135,6 +132,16 @@ class Layout:
         return self.page.font.wrapped(text, (self.width - indent_of(row)) / 1.1)
 
     def cells(self, row: Row) -> list[Cell]:
+        # Once for the row's height, and again to print it. The row is kept, so that its id stays its own.
+        if id(row) not in self._cells:
+            self._cells[id(row)] = row, self._cells_of(row)
+        return self._cells[id(row)][1]
+
+    @functools.cached_property
+    def _cells(self) -> dict[int, tuple[Row, list[Cell]]]:
+        return {}
+
+    def _cells_of(self, row: Row) -> list[Cell]:
         cells, position, fields, font = [], 0, self.table.fields, self.page.font
         while position < len(fields):
             field = fields[position]
@@ -148,8 +155,8 @@ class Layout:
                     replace(stack, lines=tuple(p for line in stack.lines for p in _stack_lines(line, most, font)))
                 )
             lines = [text] if field.format or stacks else font.wrapped(text, room + 0.01, 0 if position else INDENT)
-            if not position and font.width_of(lines[-1]) + citation_width(row, self.page) > room + 0.01:
-                lines += [""] if row.cite else []
+            if row.cite and not position and font.width_of(lines[-1]) + citation_width(row, self.page) > room + 0.01:
+                lines.append("")
             cells.append(Cell(field, span, room, lines, stacks))
             position += span
         return cells
