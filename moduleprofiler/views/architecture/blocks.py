@@ -13,13 +13,19 @@ GATE, BRANCH = "SE", "+ "
 
 def _is_shortcut(layer: Layer, layers: Sequence[Layer], takes: Shape, gives: Shape) -> bool:
     """A 1×1 projection that gives the block's output straight from its input, beside a longer path that does too."""
+
+    def is_downstream(convolution: Layer) -> bool:
+        return convolution.follows is not None and convolution.follows >= layers[0].order
+
     others = [other for other in layers if other is not layer and other.kind is Kind.CONVOLUTION]
     if not (layer.is_pointwise and takes != gives and layer.output == gives and layer.input[:2] == takes[:2]):
+        return False
+    if is_downstream(layer):
         return False
     rivals = [other for other in others if other.output == gives]
     # Of two that fit, as in a block that keeps its input's width until its last layer, the later is the shortcut.
     return len(others) > 1 and any(
-        r.input[:2] != takes[:2] or r.text != layer.text or r.order < layer.order for r in rivals
+        is_downstream(r) or r.input[:2] != takes[:2] or r.text != layer.text or r.order < layer.order for r in rivals
     )
 
 
@@ -63,11 +69,16 @@ def _plain_lines(layers: Sequence[Layer], takes: Shape, gives: Shape) -> Iterato
     kept = [
         layer
         for layer in layers
-        if not _is_shortcut(layer, layers, takes, gives) and not (has_shortcut and layer.kind is Kind.POOL)
+        if not _is_shortcut(layer, layers, takes, gives)
+        and not (has_shortcut and layer.kind is Kind.POOL and not _is_gate(layer, takes, gives))
     ]
     for is_gate, run in groupby(with_branches(kept), lambda layer: in_map and _is_gate(layer, takes, gives)):
         members = list(run)
-        yield from [GATE] if is_gate and len(members) > 1 else (_text(layer, in_map) for layer in members)
+        if is_gate and len(members) > 1:
+            yield GATE
+        # A linear layer on a vector that was not pooled from the map brings in a condition, such as the time step.
+        elif not (is_gate and members[0].kind is Kind.LINEAR):
+            yield from (_text(layer, in_map) for layer in members)
 
 
 def _mlp_size(linears: Sequence[Layer]) -> tuple[str, list[Layer]] | None:

@@ -10,6 +10,7 @@ from typing import Any
 from ...records.data import ProfileData
 from ...records.shapes import Shape
 from ..modules.outline import Outline
+from .resampling import resampling_by
 
 Operator = Mapping[str, Any]
 
@@ -61,8 +62,12 @@ class Layer:
     notation: str = ""
     # The operator that made its input, where the report says.
     source: int | None = None
+    # Of a convolution: when the last operator with MACs on the way to its input ran, where the report says.
+    follows: int | None = None
     # Of a linear layer: the side of the patch that it merges into one place.
     merges: int = 1
+    # Its module calls it as a function, among other things.
+    is_function: bool = False
 
     @property
     def full_text(self) -> str:
@@ -104,6 +109,8 @@ def _convolution(layer: Layer, description: str, is_transposed: bool) -> Layer:
 
 
 def _pool(layer: Layer, description: str, operator: str) -> Layer:
+    if elements(layer.output[2:]) > elements(layer.input[2:]) and "pool" not in operator.replace("unpool", ""):
+        return replace(layer, kind=Kind.POOL, text="upsample")
     way = "max" if "max" in operator else "avg"
     if elements(layer.output[2:]) == 1 and elements(layer.input[2:]) > 1:
         return replace(layer, kind=Kind.POOL, text=f"global {way} pool")
@@ -136,6 +143,19 @@ def _experts(layer: Layer, operators: Sequence[Operator]) -> Layer:
     return replace(layer, kind=Kind.EXPERTS, text=f"{weights[0]} experts, MLP {weights[1]}")
 
 
+def _first_source(operator: Operator) -> int | None:
+    source: int | None = (operator.get("sources") or [None])[0]
+    return source
+
+
+def _last_products(operators: Sequence[Operator]) -> dict[int | None, int | None]:
+    """By each operator's order, that of the last one with MACs among itself and the line of its first inputs."""
+    found: dict[int | None, int | None] = {}
+    for operator in sorted(operators, key=lambda operator: operator["order"]):
+        found[operator["order"]] = operator["order"] if operator["macs"] else found.get(_first_source(operator))
+    return found
+
+
 class Layers:
     """The layers of each module. Norms, activations and the like are none."""
 
@@ -150,6 +170,7 @@ class Layers:
         # Files of version 1 do not say what ran when, so there the order of definition stands in.
         self._knows_order = all(operator.get("order") is not None for operator in forward)
         self._calls = {operator.get("order"): operator["calls"] for operator in forward}
+        self._last_products = _last_products(forward) if self._knows_order else {}
         self.own: list[list[Layer]] = [[] for _ in outline.modules]
         inside: set[int] = set()
         for index in range(len(outline.modules)):
@@ -178,7 +199,7 @@ class Layers:
     def _source(self, operators: Sequence[Operator]) -> int | None:
         """A record of more calls, such as that of an activation which is used twice, stands for several tensors."""
         first = min(operators, key=lambda operator: operator.get("order") or 0)
-        source: int | None = (first.get("sources") or [None])[0]
+        source = _first_source(first)
         return source if source is not None and self._calls.get(source) == first["calls"] else None
 
     def _layers_of(self, index: int) -> Iterator[Layer]:
@@ -203,6 +224,7 @@ class Layers:
             yield _experts(layer, grouped)
         elif convolutions := _ran(operators, "conv") if is_sized and has_macs else []:
             is_transposed = "Transpose" in row["type"] or (convolutions[0].get("options") or {}).get("transposed")
+            layer = replace(layer, follows=self._last_products.get(_first_source(convolutions[0])))
             yield _convolution(layer, row["description"], bool(is_transposed))
         elif _ran(own, "embedding") and row["total_params"] and not has_macs:
             yield replace(layer, kind=Kind.EMBEDDING, text=f"embedding {row['description']}".rstrip())
@@ -210,6 +232,15 @@ class Layers:
             yield self._weighted(layer, row, operators)
         elif not outline.children[index] and (is_sized or layer.input != layer.output):
             yield from self._resamplings(layer, row)
+        if outline.children[index] and not is_sized and not heads:
+            yield from self._functions(index)
+
+    def _functions(self, index: int) -> Iterator[Layer]:
+        for operator in self._operators[index]:
+            if found := resampling_by(operator):
+                layer = Layer(index, Kind.POOL, "", self._order(index, [operator]), found.input, found.output)
+                layer = replace(layer, source=self._source([operator]), is_function=True)
+                yield _pool(layer, found.description, operator["operator"])
 
     def _weighted(self, layer: Layer, row: Mapping[str, Any], operators: Sequence[Operator]) -> Layer:
         """It is linear if its MACs are those of one product, or if it says so and has an adapter."""
@@ -232,7 +263,5 @@ class Layers:
             shapes = first_shape(row["input_shapes"], call), first_shape(row["output_shapes"], call)
             found = replace(layer, order=self._order(layer.module, [operator]), input=shapes[0], output=shapes[1])
             found = replace(found, source=None) if call else found
-            if elements(found.output[2:]) > elements(found.input[2:]):
-                yield replace(found, kind=Kind.POOL, text="upsample")
-            else:
-                yield _pool(found, row["description"], operator["operator"])
+            function = None if row["description"] else resampling_by(operator)
+            yield _pool(found, function.description if function else row["description"], operator["operator"])

@@ -69,12 +69,26 @@ def _grouped(units: Sequence[Unit]) -> list[list[Unit]]:
     return groups + ([waiting] if waiting and is_one_head else _by_size(waiting))
 
 
+def _with_pools_joined(groups: Sequence[list[Unit]]) -> list[list[Unit]]:
+    """Pooling alone is no stage. It leads the next one, or else ends the last."""
+    joined: list[list[Unit]] = []
+    pools: list[Unit] = []
+    for group in groups:
+        if all(unit.layer is not None and unit.layer.kind is Kind.POOL for unit in group):
+            pools += group
+        else:
+            joined.append(pools + group)
+            pools = []
+    return [*joined[:-1], joined[-1] + pools] if joined else [pools]
+
+
 def _split_by_owner(group: list[Unit], outline: Outline) -> Iterator[list[Unit]]:
     """An encoder and a decoder of equal sizes are two stages, though their blocks follow each other."""
     start, blocks = 0, [(position, unit) for position, unit in enumerate(group) if unit.layer is None]
+    are_alike = len({unit.lines for _, unit in blocks}) == 1
     for (_, before), (position, after) in pairwise(blocks):
         paths = [re.sub(r"\d+", "", outline.modules[unit.module]["parent"] or "") for unit in (before, after)]
-        if before.lines != after.lines and paths[0].partition(".")[0] != paths[1].partition(".")[0]:
+        if not are_alike and paths[0].partition(".")[0] != paths[1].partition(".")[0]:
             yield group[start:position]
             start = position
     yield group[start:]
@@ -153,19 +167,34 @@ def _members(groups: Sequence[Sequence[Unit]], found: Layers) -> list[list[int]]
     outline = found.outline
     homes: dict[int, int] = {}
     for position, group in enumerate(groups):
-        for unit in group:
+        for unit in (unit for unit in group if not (unit.layer and unit.layer.is_function)):
             is_whole = unit.layer is None or unit.layer.kind is not Kind.OTHER
             for index in outline.descendants([unit.module]) if is_whole else [unit.module]:
                 homes.setdefault(index, position)
+    # By their number of parameters: the first stage to use weights that another module is counted for.
+    tied: dict[int, int] = {}
+    for index, position in homes.items():
+        if not outline.sums("params")[index]:
+            tied.setdefault(outline.modules[index]["total_params"], position)
     starts = [group[0].order for group in groups]
     members: list[list[int]] = [[] for _ in groups]
     for index in range(len(outline.modules)):
         if index not in homes:
-            when = found.when(index)
-            # One that ran nothing itself, such as a shared embedding, goes with the module defined before it.
-            homes[index] = homes.get(index - 1, 0) if when is None else max(bisect.bisect(starts, when) - 1, 0)
+            when, row = found.when(index), outline.modules[index]
+            if not row["calls"] and row["params"] and row["params"] in tied:  # such as a shared embedding
+                homes[index] = tied[row["params"]]
+            else:  # One that ran nothing itself goes with the module defined before it.
+                homes[index] = homes.get(index - 1, 0) if when is None else max(bisect.bisect(starts, when) - 1, 0)
         members[homes[index]].append(index)
     return members
+
+
+def _unused(data: ProfileData, outline: Outline, units: Sequence[Unit]) -> set[int]:
+    """Modules outside any block or layer that never ran and whose weights nothing read, such as an auxiliary head."""
+    unread = {parameter["module"] for parameter in data.unread_parameters or ()}
+    idle = {index for index, row in enumerate(outline.modules) if row["module"] in unread and not row["calls"]}
+    wholes = [unit.module for unit in units if unit.layer is None or not unit.layer.is_function] if idle else []
+    return idle - set(outline.descendants(wholes))
 
 
 def stages_of(data: ProfileData, outline: Outline) -> list[Stage]:
@@ -173,10 +202,15 @@ def stages_of(data: ProfileData, outline: Outline) -> list[Stage]:
     units = [unit for unit in units_of(found) if unit.lines]
     if not units:
         return [Stage("Layers", "", (Stack((data.root["type"],)),), modules=tuple(range(len(outline.modules))))]
-    groups = [part for group in _grouped(units) for part in _split_by_owner(group, outline)]
+    groups = [part for group in _with_pools_joined(_grouped(units)) for part in _split_by_owner(group, outline)]
     has_tokens = any(layer.kind in (Kind.ATTENTION, Kind.EMBEDDING) for layers in found.own for layer in layers)
     stages = [
         Stage(name, _output_text(group, name, has_tokens), tuple(_stacks(group)), _notations(group, found))
         for name, group in zip(_names(groups, outline), groups, strict=True)
     ]
-    return [replace(s, modules=tuple(modules)) for s, modules in zip(stages, _members(groups, found), strict=True)]
+    unused = _unused(data, outline, units)
+    stages = [
+        replace(stage, modules=tuple(index for index in modules if index not in unused))
+        for stage, modules in zip(stages, _members(groups, found), strict=True)
+    ]
+    return [*stages, *[Stage("Unused", "", (Stack(("not run",)),), modules=tuple(sorted(unused)))] * bool(unused)]

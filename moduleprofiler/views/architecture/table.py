@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
 
 from ...document.document import Document
 from ...document.numbers import column_format
@@ -22,6 +21,8 @@ from .stages import Stage, stages_of
 
 _KEYS = by_name(text("stage", "Stage"), text("output", "Output"), text("layers", "Layers"))
 _SUBJECT = "the table of the architecture"
+# A model's only stage stands beside the others' first.
+_FIRST, _LONE = "Stage 1", "Blocks"
 _OMITTED = Remark(
     "Norms, activations and shortcuts are counted, but not listed.", "Norms and shortcuts are not listed."
 )
@@ -66,13 +67,15 @@ def _stage_records(stages: Sequence[Stage], outline: Outline, amounts: Sequence[
 def architecture_records(data: ProfileData, options: ViewOptions) -> tuple[list[Record], list[Column]]:
     _check(options)
     outline, amounts = Outline(data.modules), _amounts(options)
-    return _stage_records(stages_of(data, outline), outline, amounts), [*_KEYS.values(), *amounts]
+    stages = [stage for stage in stages_of(data, outline) if not options.hides(stage.name)]
+    return _stage_records(stages, outline, amounts), [*_KEYS.values(), *amounts]
 
 
 def architecture_table(data: ProfileData, options: ViewOptions) -> Table:
     _check(options)
     outline, amounts = Outline(data.modules), _amounts(options)
-    stages = stages_of(data, outline)
+    every_stage = stages_of(data, outline)
+    stages = [stage for stage in every_stage if not options.hides(stage.name)]
     rows = [
         Row(record, label=options.labels.get(stage.name), starts_group=True, stacks={"layers": stage.stacks})
         for stage, record in zip(stages, _stage_records(stages, outline, amounts), strict=True)
@@ -84,6 +87,9 @@ def architecture_table(data: ProfileData, options: ViewOptions) -> Table:
     for row, stage in zip(rows, stages, strict=True):
         if row.values.get("params") == 0 and any(map(is_tied, stage.modules)):
             row.texts = {"params": "tied"}
+    if hidden := [index for stage in every_stage if options.hides(stage.name) for index in stage.modules]:
+        (rest,) = _stage_records([Stage("Other", "", (), modules=tuple(hidden))], outline, amounts)
+        rows.append(Row(rest, Role.OTHER, starts_group=True))
     footer = Row({column.name: outline.sums(column.name)[0] for column in amounts}, Role.TOTAL, label="Total")
     remarks = context.remarks_for(data, amounts, _legend(stages))
     table = make_table(
@@ -119,10 +125,14 @@ def _variant_row(values: Record, cells: Mapping[str, tuple[Stack, ...]]) -> Row:
 
 
 def _variant_rows(name: str, stages: Mapping[str, Stage | None], label: str | None) -> Iterator[Row]:
-    """Layers with which all variants begin a stage stand once, across their columns."""
-    outputs = [stage.output if stage else "–" for stage in stages.values()]
-    output = " / ".join(size for size, _ in groupby(outputs))
-    cells = {key: stage.stacks if stage else () for key, stage in stages.items()}
+    """Layers with which all variants begin a stage stand once, across their columns. Outputs that differ do not."""
+    outputs = {stage.output for stage in stages.values() if stage}
+    output = outputs.pop() if len(outputs) == 1 else ""
+
+    def with_output(stage: Stage) -> tuple[Stack, ...]:
+        return stage.stacks if output or not stage.output else (*stage.stacks, Stack((f"→ {stage.output}",)))
+
+    cells = {key: with_output(stage) if stage else () for key, stage in stages.items()}
     shared = 0
     for stacks in zip(*cells.values(), strict=False):
         if len(set(stacks)) > 1 or stacks[0].is_bracketed:
@@ -154,9 +164,12 @@ def _side_by_side(profiles: Mapping[str, ProfileData], options: ViewOptions) -> 
     # A model may be called anything, so a key that is taken gets a space.
     keys = {name: f"{name} " if name in ("stage", "output") else name for name in profiles}
     stages = {keys[name]: {s.name: s for s in stages_of(data, outlines[name])} for name, data in profiles.items()}
+    if any(_FIRST in found for found in stages.values()):
+        stages = {key: {_FIRST if n == _LONE else n: s for n, s in found.items()} for key, found in stages.items()}
     rows = [
         row
         for name in _in_order([list(found) for found in stages.values()])
+        if not options.hides(name)
         for row in _variant_rows(
             name, {key: found.get(name) for key, found in stages.items()}, options.labels.get(name)
         )
@@ -169,6 +182,7 @@ def _side_by_side(profiles: Mapping[str, ProfileData], options: ViewOptions) -> 
         Field(c.name, options.labels.get(c.name, c.heading), is_centred=c.name == "output") for c in _KEYS.values()
     ]
     fields[2:] = [Field(key, options.labels.get(name, name), is_centred=True) for name, key in keys.items()]
+    fields = [f for f in fields if f.key != "output" or any(row.values["output"] for row in rows)]
     inputs = {name: context.brief_conditions(data) for name, data in profiles.items()}
     conditions = set(inputs.values()) if len(set(inputs.values())) == 1 else [f"{n}: {t}" for n, t in inputs.items()]
     remarks = [Remark(sentence, sentence, rank=0) for sentence in conditions]

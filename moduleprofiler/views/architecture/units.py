@@ -144,6 +144,9 @@ def _on_maps(units: Sequence[Unit]) -> Iterator[Unit]:
     for unit in units:
         if unit.layer is not None and unit.layer.merges > 1:
             size = tuple(-(-(side or 1) // unit.layer.merges) for side in size)
+        if not unit.size:  # One vector, such as a condition, passes beside the map.
+            yield unit
+            continue
         if not (len(unit.size) == 1 < len(size) and elements(unit.size) == elements(size) > 1):
             size = unit.size
         yield replace(unit, size=size)

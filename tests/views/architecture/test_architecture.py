@@ -7,11 +7,12 @@ import random
 
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers
 from torch import nn, randn
 from torchvision import models
 
-from moduleprofiler import OptionError, compare
+from moduleprofiler import OptionError, compare, load
 
 from ...support.families import FAMILIES
 from ...support.models import Net, count, llama, llama_config, mlp, ones, random_tree
@@ -98,9 +99,101 @@ def test_layers_stand_in_the_order_in_which_they_ran():
     assert [row[1:] for row in stages(count(Net(forward, **parts), randn(1, 1, 8, 8)))] == [
         ["8×8", "1×1, 4"],
         ["4×4", "2×2 max pool, stride 2; 1×1, 8"],
-        ["2×2", "2×2 max pool, stride 2"],
-        ["10", "fc, 10"],
+        ["10", "2×2 max pool, stride 2; fc, 10"],
     ]
+
+
+def test_pooling_by_a_function_is_listed():
+    def lenet(net, x):
+        x = F.avg_pool2d(net.second(F.max_pool2d(net.first(x), 2)), 3, stride=1)
+        return net.out(x.mean((2, 3)))
+
+    model = Net(lenet, first=nn.Conv2d(1, 6, 5), second=nn.Conv2d(6, 16, 5), out=nn.Linear(16, 10))
+    frame = count(model, randn(1, 1, 32, 32)).view(table="architecture").to_dataframe()
+    assert frame[["output", "layers", "params"]].values.tolist() == [
+        ["28×28", "5×5, 6", 6 * 26],
+        ["10×10", "2×2 max pool, stride 2; 5×5, 16", 16 * 151],
+        ["10", "3×3 avg pool; global avg pool; fc, 10", 170],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: F.max_pool2d(x, (2, 4), (1, 2)), "2×4 max pool, stride 1×2; "),
+        (lambda x: F.interpolate(x, scale_factor=2), "upsample; "),
+        (lambda x: F.adaptive_avg_pool2d(x, 8), ""),
+        (lambda x: x - x.mean(1, keepdim=True), ""),
+    ],
+)
+def test_which_functions_resample(function, expected):
+    model = Net(lambda net, x: net.conv(function(x)), conv=nn.Conv2d(2, 4, 1))
+    assert layers(count(model, randn(1, 2, 8, 8))) == [f"{expected}1×1, 4"]
+
+
+def test_a_function_pools_a_sequence():
+    model = Net(lambda net, x: net.conv(F.max_pool1d(x, 3)), conv=nn.Conv1d(2, 4, 1))
+    assert layers(count(model, randn(1, 2, 9))) == ["3 max pool, stride 3; conv 1, 4"]
+
+
+def test_a_shared_embedding_counts_where_it_is_first_used():
+    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 24, "num_layers": 2, "num_heads": 2}
+    model = transformers.T5ForConditionalGeneration(transformers.T5Config(vocab_size=1000, **sizes))
+    frame = count(model, ones(1, 6), decoder_input_ids=ones(1, 4)).view(table="architecture").to_dataframe()
+    params = dict(zip(frame.stage, frame.params, strict=True))
+    assert params["Embedding"] == 1000 * 16
+    assert params["Decoder"] == sum(p.numel() for p in model.decoder.parameters()) - 1000 * 16
+
+
+def test_a_condition_is_not_in_a_blocks_chain():
+    def forward(net, x):
+        return net.b(net.a(x) + net.time(torch.ones(1, 3))[..., None, None])
+
+    blocks = (Net(forward, a=nn.Conv2d(4, 4, 1), time=nn.Linear(3, 4), b=nn.Conv2d(4, 4, 1)) for _ in range(2))
+    assert layers(count(nn.Sequential(*blocks), randn(1, 4, 6, 6))) == ["[1×1, 4; 1×1, 4] ×2"]
+
+
+def test_a_projection_after_other_layers_is_no_shortcut():
+    """The block keeps its channels and halves the map, so its last layer has a shortcut's shapes."""
+    assert layers(vision("mobilenet_v3_small"))[1] == "[d3×3, 16; SE; 1×1, 16]"
+
+
+def test_a_shortcut_may_run_first():
+    def block(takes):
+        parts = {"a": nn.Conv2d(takes, 4, 1), "b": nn.Conv2d(4, 4, 3, padding=1), "c": nn.Conv2d(4, 16, 1)}
+        parts["skip"] = nn.Conv2d(takes, 16, 1) if takes != 16 else nn.Identity()
+        return Net(lambda net, x: net.skip(x) + net.c(net.b(net.a(x)).relu()), **parts)
+
+    assert layers(count(nn.Sequential(block(4), block(16)), randn(1, 4, 6, 6))) == ["[1×1, 4; 3×3, 4; 1×1, 16] ×2"]
+
+
+def test_a_head_that_never_runs_is_in_no_stage():
+    model = Net(lambda net, x: net.main(x), main=nn.Linear(3, 4), auxiliary=nn.Linear(3, 50))
+    frame = count(model, randn(1, 3)).view(table="architecture").to_dataframe()
+    assert frame[["stage", "params"]].values.tolist() == [["Layers", 4 * 4], ["Unused", 4 * 50]]
+
+
+def test_a_hidden_stage_goes_into_other():
+    table = vision("resnet18").document(table="architecture", hide="Head").table
+    assert [(row.values["stage"], row.values["params"]) for row in table.rows][-1] == ("Other", 512 * 1000 + 1000)
+    assert sum(row.values["params"] for row in table.rows) == vision("resnet18").params
+
+
+def test_outputs_that_differ_stand_with_their_model(tmp_path):
+    both = compare({"ViT": vision("vit_b_32"), "ResNet": vision("resnet18")}).view(table="architecture")
+    table = both.document().table
+    assert [table.flat_texts(row) for row in table.rows[:3]] == [
+        ["Stem", "", "32×32, 768, stride 32; → 7×7", "7×7, 64, stride 2; → 112×112"],
+        [
+            "Stage 1",
+            "",
+            "[width 768, 12 heads; MLP 3072] ×12; → 50 tokens",
+            "3×3 max pool, stride 2; [3×3, 64; 3×3, 64] ×2; → 56×56",
+        ],
+        ["Stage 2", "28×28", "", "[3×3, 128; 3×3, 128] ×2"],
+    ]
+    both.save(tmp_path / "both.json")
+    assert load(tmp_path / "both.json").to_markdown() == both.to_markdown()
 
 
 def test_branches_that_keep_the_shape_are_not_taken_for_a_chain():
