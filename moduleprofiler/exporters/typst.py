@@ -10,7 +10,7 @@ from ..document.table import Field, Role, Row, Stack
 from ..errors import ExportError, OptionError
 from .base import Exporter
 from .printing.fitting import lay_out
-from .printing.fonts import Font, normal
+from .printing.fonts import Font, normal, with_units_bound
 from .printing.layout import Cell, Layout, indent_of
 from .printing.pages import Page, page_for
 
@@ -108,7 +108,7 @@ def _table(layout: Layout, notes: list[str]) -> str:
         "  )",
     ]
     if notes:
-        text = " + linebreak() + ".join(map(literal, notes))
+        text = " + linebreak() + ".join(literal(with_units_bound(note)) for note in notes)
         lines.append(f"  block(above: 5pt, width: {layout.notes_width:.0f}pt, align(left, {text}))")
     return "\n".join([*lines, "}"])
 
@@ -154,7 +154,7 @@ class TypstExporter(Exporter):
             return f"#{table}"
         settings = ["kind: table"]
         if first and document.caption:
-            settings.append(f"caption: figure.caption(position: top, {literal(document.caption)})")
+            settings.append(f"caption: figure.caption(position: top, {literal(with_units_bound(document.caption))})")
         settings += [] if first else ["numbering: none"]
         if (self._wide or layout.is_wide) and not self._standalone:
             settings.append('placement: top, scope: "parent"')

@@ -9,7 +9,7 @@ from ..document.table import Field, Role, Row, Stack
 from ..errors import ExportError
 from .base import Exporter
 from .printing.fitting import lay_out
-from .printing.fonts import Font, normal
+from .printing.fonts import Font, normal, with_units_bound
 from .printing.layout import Cell, Layout, indent_of
 from .printing.pages import Page, page_for
 
@@ -75,8 +75,8 @@ def _paragraph(target: Any, field: Field) -> Any:
 def _fill(paragraph: Any, layout: Layout, row: Row, cell: Cell) -> None:
     table, field = layout.table, cell.field
     if field.format is None:
-        # Word breaks a name by itself, but would also break a shape inside a number.
-        text = "\n".join(cell.lines) if field.holds_shapes else normal(table.text(row, field))
+        # Left to itself, Word would break a name in the middle of a word, and a shape inside a number.
+        text = "\n".join(map(normal, cell.lines))
         paragraph.add_run("\n".join(map(_stack_text, row.stacks.get(field.key, ()))) or text)
         return
     run = paragraph.add_run(re.sub("^-", "−", normal(cell.lines[0])))
@@ -155,11 +155,11 @@ class WordExporter(Exporter):
             caption = file.add_paragraph("Table ", "Caption")
             # A field, so that Word numbers the table wherever it is pasted.
             caption._p.append(_xml("fldSimple", r'w:instr="SEQ Table \* ARABIC"', "<w:r><w:t>1</w:t></w:r>"))
-            caption.add_run(f": {normal(document.caption)}")
+            caption.add_run(f": {with_units_bound(normal(document.caption))}")
         for layout in layouts:
             _add_table(file, layout)
             for note in layout.notes(document) if layout is layouts[-1] else [""]:
-                file.add_paragraph(normal(note), _NOTE_STYLE)
+                file.add_paragraph(with_units_bound(normal(note)), _NOTE_STYLE)
         properties = file.core_properties
         properties.title, properties.author, properties.comments = normal(document.title)[:255], "moduleprofiler", ""
         output = io.BytesIO()

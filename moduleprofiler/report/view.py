@@ -17,6 +17,7 @@ from ..views.architecture import architecture_records, architecture_table
 from ..views.display import presented
 from ..views.fields import data_table
 from ..views.frames import to_frame
+from ..views.hiding import warn_of_unmatched
 from ..views.modules.outline import Outline
 from ..views.modules.tables import USUAL_COLUMNS, module_records, module_table
 from ..views.operator_tables import Listing, chosen_listing, listing, listing_table, shown_columns
@@ -46,7 +47,13 @@ class View(Exportable):
         return chosen
 
     def _with(self, options: dict[str, Any]) -> "View":
-        return self._viewed(self._options.updated(options)) if options else self
+        if not options:
+            return self
+        chosen = self._options.updated(options)
+        if "hide" in options:
+            modules = (row[key] for row in self._data.modules for key in ("module", "type"))
+            warn_of_unmatched(chosen.hide, self._viewed(replace(chosen, hide=())).document, modules)
+        return self._viewed(chosen)
 
     def _viewed(self, options: ViewOptions) -> "View":
         """Another view of the same data. A subclass that has more to it overrides this."""

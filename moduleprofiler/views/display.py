@@ -19,7 +19,7 @@ T = TypeVar("T")
 NO_BATCH_AXIS = "Shapes omit the batch axis."
 
 
-def _names_of(field: Field) -> list[str]:
+def names_of(field: Field) -> list[str]:
     """What a user may call a column: `total_time_ms` answers to `time_ms` and `time`, and to its heading."""
     short = field.key.removeprefix("total_")
     names = (field.key, short, short.removesuffix("_ms").removesuffix("_bytes"), f"total_{short}", field.title)
@@ -28,7 +28,7 @@ def _names_of(field: Field) -> list[str]:
 
 def _setting_for(field: Field, settings: Mapping[str, T]) -> T | None:
     by_name = {name.lower(): value for name, value in settings.items()}
-    return next((by_name[name] for name in _names_of(field) if name in by_name), None)
+    return next((by_name[name] for name in names_of(field) if name in by_name), None)
 
 
 def unit_named(given: str, quantity: Quantity, column: str) -> str:
@@ -73,7 +73,7 @@ def _unbatched(field: Field, batch: int | None) -> Field:
 def displayed(table: Table, options: ViewOptions, warnings: list[str]) -> Table:
     hidden = {name.lower() for name in options.hide}
     first, *rest = table.fields
-    fields = [first, *(field for field in rest if hidden.isdisjoint(_names_of(field)))]
+    fields = [first, *(field for field in rest if hidden.isdisjoint(names_of(field)))]
     fields = [unit_and_digits(field, table, options) for field in fields]
     notes, brief = table.notes, None if options.notes else table.brief_notes
     if not options.batch_axis:
@@ -91,7 +91,7 @@ def _check_columns(document: Document, options: ViewOptions, others: list[str]) 
     known = {name.lower() for name in others}
     if any(name.lower() not in known for name in asked):
         fields = (*document.table.fields, *document.data().fields)
-        known.update(name for field in fields if field.format for name in _names_of(field))
+        known.update(name for field in fields if field.format for name in names_of(field))
     for name in asked:
         if name.lower() not in known:
             raise unknown_choice("numeric column", name, sorted(known))

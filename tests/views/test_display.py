@@ -5,11 +5,14 @@ import csv
 import ctypes
 import dataclasses
 import io
+import pickle
 import subprocess
 import sys
 import types
+import warnings
 from collections import OrderedDict
 
+import docx
 import openpyxl
 import pytest
 import torch
@@ -93,7 +96,7 @@ def test_data_formats_follow_only_what_was_chosen(report):
 
 
 def test_hidden_rows_go_into_other(report):
-    assert [row[::2] for row in grid(report, columns=["type", "params"], hide=["ReLU", "nar*", "LSTM"])[1:]] == [
+    assert [row[::2] for row in grid(report, columns=["type", "params"], hide=["ReLU", "nar*"])[1:]] == [
         ["wide", "2.00"],
         ["Other", "0.06"],
         ["Total", "2.06"],
@@ -102,6 +105,66 @@ def test_hidden_rows_go_into_other(report):
     frame = report.view(hide=[nn.ReLU, "flops"]).to_dataframe()
     assert (frame.module.tolist(), "flops" in frame) == (["__root__", "wide", "drop", "same", "narrow"], False)
     assert "aten::relu" not in report.to_markdown(table="operators", hide="aten::relu")
+
+
+@pytest.mark.parametrize(
+    ("entry", "advice"), [("relu", "'ReLU'"), ("narow", "'narrow'"), ("output_shape", "'output_shapes'"), ("*.q", "")]
+)
+def test_hiding_nothing_warns(report, entry, advice):
+    with pytest.warns(UserWarning, match=f"matches no row, type or column.*{advice}") as caught:
+        assert report.to_markdown(hide=entry) == report.to_markdown()
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_hiding_what_exists_or_is_never_shown_is_silent(report):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        report.view(hide=["wide", nn.ReLU, "Output", "time_ms", "DropPath"]).to_markdown()
+        report.to_markdown(table="operators", hide="aten::relu")
+
+
+def test_flags_are_words_in_documents_and_booleans_in_data(report):
+    options = {"columns": ["is_leaf"], "names": "wide"}
+    assert grid(report, **options)[1] == ["wide", "yes"]
+    assert report.to_csv(**options).splitlines()[1] == "wide,True"
+    book = openpyxl.load_workbook(io.BytesIO(report.export("excel", **options)))
+    cells = [next(row[1] for row in book[name].values if row[0] == "wide") for name in ("Summary", "Modules")]
+    assert cells == ["yes", True]
+
+
+def test_a_report_can_be_pickled_after_an_export(report):
+    text = report.to_latex()
+    assert pickle.loads(pickle.dumps(report)).to_latex() == text
+
+
+@pytest.mark.parametrize("format", ["latex", "typst", "docx"])
+def test_a_long_table_is_not_searched_for_each_cell(format, monkeypatch):
+    reads, all_rows = [], Table.all_rows.fget
+    monkeypatch.setattr(Table, "all_rows", property(lambda table: reads.append(1) or all_rows(table)))
+    count(mlp(*[2] * 60), randn(2)).export(format, fold=False)
+    assert len(reads) < 30
+
+
+def test_a_training_steps_figures_add_up_to_its_peak():
+    model = mlp(30, 50, 4)
+    step = ModuleProfiler(timing=False).profile_training(
+        model, lambda: model(randn(64, 30)).sum(), optimizer=torch.optim.Adam(model.parameters())
+    )
+    summary = openpyxl.load_workbook(io.BytesIO(step.export("excel")))["Summary"]
+    sizes = {row[0]: row[1] for row in summary.values if str(row[0]).endswith("(bytes)")}
+    assert sizes.pop("Peak memory (bytes)") == sum(sizes.values())
+    assert all(text in step.export(format) for format in ("text", "html") for text in ("Weights", "at peak"))
+    released = ("Weights", "Gradients", "OptimizerState", "Saved", "PeakActivations")
+    assert all(f"\\model{name}}}" in step.to_latex_macros() for name in released)
+
+
+def test_word_and_typst_break_only_where_a_reader_would():
+    parts = OrderedDict(post_attention_layernorm_of_the_block=nn.Conv2d(30, 40, 3))
+    report = count(nn.Sequential(parts), randn(1, 30, 100, 100))
+    file = docx.Document(io.BytesIO(report.export("docx", page="acl")))
+    lines = file.tables[0].cell(1, 0).text.split("\n")
+    assert (len(lines), "".join(lines), lines[0][-1]) == (2, *parts, "_")
+    assert all("10.84\u00a0K parameters" in text for text in (file.paragraphs[0].text, report.to_typst()))
 
 
 def test_the_batch_axis_can_be_left_out():

@@ -123,5 +123,10 @@ class Font:
         return lines
 
 
+def with_units_bound(text: str) -> str:
+    """With a space that does not break between a number and its unit."""
+    return re.sub(r"(?<=\d) (?=(?:[KMGTPE](?:iB)?|B|ms|s|µs)\b)", "\u00a0", text)
+
+
 def normal(text: str) -> str:
     return unicodedata.normalize("NFC", printable(text))

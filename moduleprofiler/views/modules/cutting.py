@@ -15,7 +15,7 @@ from .outline import Block, Cover, Outline
 # The share of the time that earns a module a row, even if it costs nothing else.
 _BRIEF = 0.03
 # In training these do work, but no paper lists them.
-_REGULARISER = re.compile(r"Identity|.*Drop(out|Path|Block).*|StochasticDepth")
+REGULARISER = re.compile(r"Identity|.*Drop(out|Path|Block).*|StochasticDepth")
 
 
 def is_light(block: Block, values: BlockValues) -> bool:
@@ -32,7 +32,7 @@ def is_inert(block: Block, values: BlockValues) -> bool:
         return False
     outline = values.outline
     rows = [outline.modules[index] for index in outline.covered(block) if not outline.children[index]]
-    if all(_REGULARISER.fullmatch(row["type"]) for row in rows):
+    if all(REGULARISER.fullmatch(row["type"]) for row in rows):
         return not any(outline.modules[index]["flops"] for index in outline.covered(block) if outline.children[index])
     does_nothing = not values.amount(block, "flops") and not values.amount(block, "written_bytes")
     keeps_shapes = all(row["input_shapes"] == row["output_shapes"] for row in rows)

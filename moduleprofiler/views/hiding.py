@@ -1,0 +1,54 @@
+"""Finds the entries of `hide` that name nothing."""
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+
+from ..document.document import Document
+from .display import names_of
+from .modules.block_values import SHOWN_COLUMNS
+from .modules.cutting import REGULARISER
+from .options import ViewOptions
+
+_PACKAGE = __name__.partition(".")[0]
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the first frame outside this package, as seen from the function that asks."""
+    frame, level = inspect.currentframe(), 0
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
+        frame, level = frame.f_back, level + 1
+    return level
+
+
+def _row_names(document: Document) -> Iterator[str]:
+    for table in (document.table, document.data()):
+        keys = [field.key for field in table.fields if field is table.fields[0] or field.key in ("type", "operator")]
+        for row in table.rows:
+            yield from (text for text in (row.label, *map(row.values.get, keys)) if isinstance(text, str))
+
+
+def warn_of_unmatched(hide: Iterable[str], unhidden: Callable[[], Document], modules: Iterable[str] = ()) -> None:
+    """A warning and no error, since one list may serve models that lack some of its layers.
+
+    `modules` are names and types that count as known, though the document may not show them.
+    """
+    # Tables leave dropout and identities out anyway, so their absence is no surprise.
+    entries = [entry for entry in hide if not REGULARISER.fullmatch(entry) and entry.lower() not in SHOWN_COLUMNS]
+
+    def unmatched(names: set[str]) -> list[str]:
+        return [entry for entry in entries if not ViewOptions(hide=(entry,)).hides(*names)]
+
+    names = set(modules)
+    if not (entries := unmatched(names)):
+        return
+    document = unhidden()
+    names.update(_row_names(document))
+    columns = {name for field in (*document.table.fields, *document.data().fields) for name in names_of(field)}
+    for entry in unmatched(names):
+        if entry.lower() not in columns:
+            by_lower = {name.lower(): name for name in sorted(columns | names)}
+            near = [repr(by_lower[name]) for name in difflib.get_close_matches(entry.lower(), by_lower, n=3)]
+            advice = f" Did you mean {' or '.join(near)}?" if near else ""
+            warnings.warn(f"hide: {entry!r} matches no row, type or column.{advice}", stacklevel=_callers_level())
