@@ -1,5 +1,6 @@
 """What each module of a PyTorch model costs, as a DataFrame, LaTeX, HTML, Excel or Markdown."""
 
+import gc
 import importlib
 import sys
 from typing import TYPE_CHECKING, Any
@@ -169,7 +170,15 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    # Importing makes enough objects to set off a full collection, which after torch takes longer than the import.
+    collects = gc.isenabled() and f"{__name__}.{_HOMES[name]}" not in sys.modules
+    try:
+        if collects:
+            gc.disable()
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    finally:
+        if collects:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

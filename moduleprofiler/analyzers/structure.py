@@ -79,6 +79,11 @@ def describe(module: nn.Module | None) -> str:
     return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
 
 
+def namesakes(tree: ModuleTree) -> list[str]:
+    """Modules that are not the class of torch.nn's that their type names, such as timm's own `Linear`."""
+    return [node.name for node in tree.nodes if vars(nn).get(node.type, type(node.module)) is not type(node.module)]
+
+
 def structure_columns(tree: ModuleTree) -> dict[str, list[Any]]:
     nodes = tree.nodes
     return {

@@ -1,6 +1,7 @@
 """Every private name of torch that this package relies on."""
 
 import contextlib
+import contextvars
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -118,17 +119,24 @@ def is_inside_autocast() -> bool:
     return torch.autocast_decrement_nesting() > 0
 
 
+# Inside an operator that autocast has a rule for, where it casts no more.
+_already_cast = contextvars.ContextVar("already_cast", default=False)
+
+
 def decompose(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run the kernel that eager mode would; `func.decompose` prefers Python versions that differ from it."""
-    if torch.is_inference_mode_enabled() and is_inside_autocast():
-        # Autocast is off inside a dispatch mode. It would have cast the parts of an operator that it has no rule for.
-        device = next((arg.device.type for arg in tree_leaves(args) if isinstance(arg, torch.Tensor)), "")
-        if device in ("cpu", "cuda") and not _C._dispatch_has_kernel_for_dispatch_key(
-            func.name(), f"Autocast{device.upper()}"
-        ):
-            with torch.overrides.enable_reentrant_dispatch():
-                return func._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-    return func._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+    key = _C.DispatchKey.CompositeImplicitAutograd
+    if not (torch.is_inference_mode_enabled() and is_inside_autocast()) or _already_cast.get():
+        return func._op_dk(key, *args, **kwargs)
+    # Autocast is off inside a dispatch mode. It would have cast the parts of an operator that it has no rule for.
+    device = next((arg.device.type for arg in tree_leaves(args) if isinstance(arg, torch.Tensor)), "")
+    with contextlib.ExitStack() as context:
+        rules = f"Autocast{device.upper()}"
+        if device in ("cpu", "cuda") and _C._dispatch_has_kernel_for_dispatch_key(func.name(), rules):
+            context.callback(_already_cast.reset, _already_cast.set(True))
+        elif device in ("cpu", "cuda", "meta"):
+            context.enter_context(torch.overrides.enable_reentrant_dispatch())
+        return func._op_dk(key, *args, **kwargs)
 
 
 def is_fake(tensor: torch.Tensor) -> bool:

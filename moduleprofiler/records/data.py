@@ -88,6 +88,8 @@ class ProfileData:
     view_calls: int | None = None
     # Those that no operator read. None where that is not known.
     unread_parameters: list[UnreadParameter] | None = None
+    # Modules whose class has the name of one of torch.nn's, but is another. None where that is not known.
+    namesakes: list[str] | None = None
 
     @property
     def root(self) -> Record:

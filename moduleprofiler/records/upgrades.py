@@ -39,6 +39,7 @@ def _from_version_1(raw: Plain) -> Plain:
         "memory_timeline": [[*point, None] for point in raw["memory_timeline"]],
         "view_calls": None,
         "unread_parameters": None,
+        "namesakes": None,
         "memory": raw["memory"] | {"at_peak": None},
     }
 

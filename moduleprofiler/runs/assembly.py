@@ -9,7 +9,7 @@ import torch
 
 from ..analyzers.memory.allocator import AllocatorPeak
 from ..analyzers.parameters import holdings_of, is_frozen_script, parameter_columns
-from ..analyzers.structure import structure_columns
+from ..analyzers.structure import namesakes, structure_columns
 from ..analyzers.timing.kernels import KernelEvents, kernel_records, trace_events
 from ..analyzers.timing.repeats import Timings
 from ..capture import torch_private
@@ -144,4 +144,5 @@ def assemble(
         trace=trace_events(kernels, tree) if kernels else None,
         view_calls=counted.view_calls,
         unread_parameters=counted.unread_parameters,
+        namesakes=namesakes(tree),
     )

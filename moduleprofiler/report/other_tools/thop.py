@@ -70,14 +70,15 @@ def _recurrent_entry(module: Record, operators: Sequence[OperatorRecord]) -> Ent
 def _entries(data: ProfileData) -> Iterator[Entry]:
     modules = {row["module"]: row for row in data.modules}
     recurrent: dict[str, list[OperatorRecord]] = {}
+    namesakes = set(data.namesakes or ())
     for operator in (operator for operator in data.operators if operator["phase"] == "forward"):
         module = modules[operator["module"]]
-        if module["type"].removesuffix("Cell") in _RECURRENT and module["is_leaf"]:
+        if module["module"] in namesakes:
+            yield Entry(short_name(operator), operator["macs"] or 0, 0, "not torch's own class, despite its name")
+        elif module["type"].removesuffix("Cell") in _RECURRENT:
             recurrent.setdefault(module["module"], []).append(operator)
         else:
-            # A class of the user's may have the name of one of torch's, but torch's have no children.
-            known = module["type"] if module["is_leaf"] else ""
-            yield Entry(short_name(operator), operator["macs"] or 0, *_count(operator, known))
+            yield Entry(short_name(operator), operator["macs"] or 0, *_count(operator, module["type"]))
     yield from (_recurrent_entry(modules[name], operators) for name, operators in recurrent.items())
 
 
@@ -85,5 +86,5 @@ THOP = Tool(
     "thop",
     "0.1.1",
     _entries,
-    "Layers are known by their class names. thop itself skips a subclass of the same name, such as timm's LayerNorm.",
+    "thop counts a layer once for each of its parents; here it counts once.",
 )

@@ -45,6 +45,10 @@ LAYERS = {
     ),
     "sampling": (lambda: Net(lambda _, x: F.grid_sample(x, x[..., :2], align_corners=False)), IMAGE),
     "activations": (lambda: nn.Sequential(nn.PReLU(), nn.LeakyReLU(), nn.Softmax(1), nn.GELU()), IMAGE),
+    "subclasses with their parents' names": (
+        lambda: nn.Sequential(*(type(kind.__name__, (kind,), {})(8, 8) for kind in (nn.Linear, nn.LayerNorm, nn.GRU))),
+        SEQUENCE,
+    ),
     "a layer used twice": (lambda: Net(lambda net, x: net.layer(net.layer(x)[:2]), layer=nn.Linear(8, 8)), SEQUENCE),
     "fused attention": (
         lambda: Net(lambda net, x: F.scaled_dot_product_attention(net.q(x), x, x), q=nn.Linear(12, 12)),
