@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from ..document.charts import Chart
 from ..document.document import Document, Figure
-from ..document.page import Explorer, Page, Run
+from ..document.page import Advice, Explorer, Page, Run
 from ..document.table import Table
 from ..records.codec import decode, encode
 from ..records.columns import Column
@@ -67,6 +67,10 @@ class ResultTable(Exportable):
 
     def _runs(self) -> list[Run]:
         """What was run, for the head of a web page."""
+        return []
+
+    def _advice(self) -> list[Advice]:
+        """What is worth changing, for the page and the terminal."""
         return []
 
     def _tree(self) -> Table | None:
@@ -142,6 +146,7 @@ class ResultTable(Exportable):
             warnings=self._warnings(),
             explorer=self._explorer,
             charts=self._charts,
+            findings=self._advice,
             page=lambda: Page(self._runs()),
         )
         return presented(document, chosen)

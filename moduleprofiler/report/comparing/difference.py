@@ -150,7 +150,8 @@ class Diff(ResultTable):
             return flat
         rows = change_rows(self._all_records, columns, self._modules.before, self._modules.after)
         notes = ["Each row is after less before. A stage's row is the sum of the rows inside it.", *notes[1:]]
-        return make_table("Changes", columns, rows, flat.footer, labels=options.labels, notes=notes)
+        optional = () if options.columns else ("detail",)
+        return make_table("Changes", columns, rows, flat.footer, labels=options.labels, notes=notes, optional=optional)
 
     def _figures(self) -> list[Figure]:
         figures = []
@@ -159,7 +160,8 @@ class Diff(ResultTable):
             if (head := measure.headline) is None or was is None or now is None or was == now:
                 continue
             if any(map(head.when, self._profiles.values())):
-                share = f"{now / was - 1:+.1%} " if was else ""
+                # Past +1000%, the two amounts say it better.
+                share = f"{now / was - 1:+.1%} " if now <= 11 * was else ""
                 detail = f"{share}from {format_amount(measure.quantity, was)}"
                 figures.append(Figure(f"{head.key}After", f"{head.title} after", measure.quantity, now, detail))
         return figures

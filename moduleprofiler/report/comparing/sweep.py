@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...document.charts import Axis, Chart, PointChart
 from ...document.numbers import Quantity
+from ...document.page import Run
 from ...document.table import Row, Table
 from ...errors import OptionError
 from ...records.codec import decode
@@ -18,6 +19,7 @@ from ...records.shapes import as_tuples
 from ...views.context import input_text, uncounted_text
 from ...views.fields import make_table
 from ...views.measures import MEASURES, THROUGHPUT_NOTE
+from ...views.page.head import run_of
 from ...views.record_rows import pick_columns
 from ..report import Report
 from ..result_table import ResultTable
@@ -178,6 +180,10 @@ class Sweep(ResultTable):
         # The numbers of uncounted calls may differ at every size, and one example says enough.
         uncounted = [text for data in profiles.values() if (text := uncounted_text(data))]
         return own_warnings(profiles, leaving_out=uncounted) + uncounted[:1]
+
+    def _runs(self) -> list[Run]:
+        """The first stands for all, which differ only in their sizes."""
+        return [run_of(data, sizes) for sizes, data in list(self._profiles.items())[:1]]
 
     def _caption(self) -> str:
         subject = "a training step of " * self._is_training + (self._options.title or self.title)

@@ -152,3 +152,9 @@ def test_a_model_that_never_ran_has_no_change_in_work(small):
     assert frame.macs_before.isna().all()
     assert frame.macs_delta.isna().all()
     assert changes.document().caption.endswith(": 178 to 46 parameters.")
+
+
+def test_the_page_leaves_out_a_huge_share_and_may_drop_the_detail():
+    document = diff(*(count(dense(8, width), randn(1, 8)) for width in (1, 12))).document()
+    assert next(figure.detail for figure in document.figures if figure.key == "MacsAfter") == "from 8"
+    assert [field.key for field in document.explorer().table.fields if field.optional] == ["detail"]

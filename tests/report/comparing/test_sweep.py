@@ -129,3 +129,8 @@ def test_a_plot_takes_the_labels():
     sweep = ModuleProfiler(timing=False).sweep(nn.Linear(4, 4), lambda n: torch.ones(n, 4), n=[1, 2])
     axes = sweep.view(labels={"n": "Batch size", "macs": "Mult-adds"}).plot().axes[0]
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("Batch size", "Mult-adds")
+
+
+def test_the_page_says_what_was_run():
+    sweep = ModuleProfiler(timing=False).sweep(nn.Linear(4, 4), lambda n: torch.ones(n, 4), n=[1, 2])
+    assert "Forward pass. Input: 1×4 float32" in sweep.to_html()
