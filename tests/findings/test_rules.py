@@ -9,6 +9,7 @@ from torch import nn, randn
 
 from moduleprofiler import ModuleProfiler, Report
 from moduleprofiler.records.measures import Latency
+from moduleprofiler.records.notes import Note
 
 from ..support.models import Net, count, dense, dry, llama, llama_config, mlp, ones
 
@@ -71,6 +72,14 @@ def test_attention_gets_the_advice_that_fits_it():
     assert "flex_attention" in only(count(capped, randn(2, 64, 8)), "unfused-attention").change
 
 
+def test_a_cap_between_two_like_operators_is_seen():
+    capped = inner(lambda _, x: (((x @ x.mT) * 0.25 / 50).tanh() * 50).softmax(-1) @ x)
+    finding = only(count(capped, randn(2, 64, 8)), "unfused-attention")
+    assert "flex_attention" in finding.change
+    # Five operators read and write the scores, one product writes them and one reads them.
+    assert finding.evidence["moved_bytes"] == (5 * 2 + 2) * 2 * 64 * 64 * 4
+
+
 def test_attention_with_its_softmax_written_out():
     def attend(_, x):
         scores = x @ x.mT
@@ -83,11 +92,26 @@ def test_attention_with_its_softmax_written_out():
     assert not count(inner(lambda _, x: (x @ x.mT).exp() @ x), randn(2, 64, 8)).findings()
 
 
+def test_scores_that_cost_little_beside_the_products():
+    with torch.device("meta"):
+        model = nn.Sequential(Net(lambda _, x: (x @ x.mT).softmax(-1) @ x), dense(4096, 4096), dense(4096, 8192))
+    assert not dry(model, torch.empty(16, 1024, 4096, device="meta")).findings()
+
+
+def test_only_transformers_are_told_of_their_option():
+    model = llama(llama_config(32, 48, 1, 4, 2, 100))
+    model.set_attn_implementation("eager")
+    assert "attn_implementation" in only(count(model, ones(1, 64)), "unfused-attention").change
+    other = inner(lambda _, x: (x @ x.mT).softmax(-1) @ x)
+    assert "transformers" not in only(count(other, randn(2, 64, 8)), "unfused-attention").change
+
+
 def test_what_only_resembles_attention():
     classifier = nn.Sequential(dense(8, 64), nn.Softmax(-1), dense(64, 8))
     falls_back = inner(lambda _, x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.1))
     similarities = inner(lambda _, x: (x @ x.mT).softmax(-1))
-    for model in (classifier, falls_back, similarities):
+    blends = inner(lambda _, x: ((x @ x.mT).softmax(-1) + torch.eye(64)) @ x)
+    for model in (classifier, falls_back, similarities, blends):
         assert not count(model, randn(2, 2, 64, 8)).findings()
 
 
@@ -205,6 +229,14 @@ def test_all_logits():
     assert before.memory.retained_bytes - after.memory.retained_bytes == 4 * spare
 
 
+def test_a_table_of_positions_is_no_vocabulary():
+    def body(net, positions):
+        return net.down(net.up(net.places(positions).tril()))
+
+    model = Net(body, places=nn.Embedding(64, 64), up=dense(64, 256), down=dense(256, 64))
+    assert not count(model, ones(2, 16)).findings()
+
+
 def test_spare_logits_are_not_blamed_again_for_the_peak():
     model = Net(lambda net, x: net.head(x).log_softmax(-1)[:, -1].exp(), head=dense(8, 4000))
     assert codes(dry(model, randn(4, 512, 8))) == {"all-logits"}
@@ -236,6 +268,13 @@ def test_launch_bound():
     assert "launch-bound" in codes(dry(deep, randn(8)))
     assert not dry(deep, randn(1024, 1024)).findings()
     assert not count(nn.GRU(4, 4), randn(40, 1, 4)).findings()
+
+
+def test_a_compiled_estimate_is_not_told_to_compile():
+    data = count(nn.Sequential(*(nn.Tanh() for _ in range(150))), randn(8)).data
+    assert "torch.compile" in only(Report(data), "launch-bound").change
+    compiled = replace(data, notes=[Note("estimate-compiled", "info", "counts", "Compiled.")])
+    assert "torch.compile" not in only(Report(compiled), "launch-bound").change
 
 
 def test_an_optimizer_that_steps_one_parameter_at_a_time():

@@ -29,8 +29,10 @@ def _head(facts: Facts) -> OperatorRecord | None:
     if head is None or head["calls"] > 1 or not head["macs"]:
         return None
     width, words = (size or 0 for size in head["input_shapes"][-1][-2:])
-    tables = (record["input_shapes"][0][0] or 0 for record in facts.named("aten::embedding"))
-    has_table = any(abs(words - rows) <= min(_MOST_PADDING, rows // 50) for rows in tables)
+    tables = ([size or 0 for size in record["input_shapes"][0]] for record in facts.named("aten::embedding"))
+    # A table of positions may be as long as it is wide. A layer that leads back to that width is no head.
+    lengths = (rows for rows, *widths in tables if widths != [words] or width == words)
+    has_table = any(abs(words - rows) <= min(_MOST_PADDING, rows // 50) for rows in lengths)
     return head if has_table or words >= max(_LEAST_WORDS, 4 * width) else None
 
 

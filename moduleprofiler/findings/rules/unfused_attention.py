@@ -11,7 +11,10 @@ from ..pace import moved_bytes
 from ..wording import size, where
 
 _LEAST_SHARE_OF_TRAFFIC = 0.05
+# Of the time or the peak. Scores may be much of the traffic in a model whose time goes on its weights' products.
+_LEAST_SHARE = 0.03
 _MOST_STEPS = 8
+_TRANSFORMERS_INPUTS = ("input_ids", "inputs_embeds", "pixel_values", "input_values", "input_features")
 # What scaled_dot_product_attention can do to the scores: a scale, a bias, a mask and dropout.
 _FUSABLE = ("mul", "div", "add", "sub", "masked_fill", "where", "_to_copy", "clone", "copy", "native_dropout")
 _FUSABLE_NAMES = frozenset(f"aten::{name}{suffix}" for name in (*_FUSABLE, "_softmax", "exp") for suffix in ("", "_"))
@@ -41,15 +44,32 @@ def _path_to_product(
     return []
 
 
+def _detours(facts: Facts, path: list[OperatorRecord], softmax: OperatorRecord) -> list[OperatorRecord]:
+    """Like calls share a record, so the shortest way skips what lies between them, as in mul, tanh, mul."""
+    reached = list(path)
+    orders = {record["order"] for record in path}
+    for record in reached:
+        for reader, _ in facts.readers(record):
+            is_on_scores = not reader["macs"] and result_elements(reader) == result_elements(softmax)
+            is_before = (path[-1]["order"] or 0) < (reader["order"] or 0) < (softmax["order"] or 0)
+            if is_on_scores and is_before and reader["order"] not in orders:
+                orders.add(reader["order"])
+                reached.append(reader)
+    return reached[len(path) :]
+
+
 def _attention_around(facts: Facts, softmax: OperatorRecord) -> _Attention | None:
     before = _path_to_product(softmax, facts.sources)
     if not before or result_elements(before[-1]) != result_elements(softmax):
         return None
     after = _path_to_product(softmax, lambda record: [reader for reader, _ in facts.readers(record)])
+    # No fused kernel adds to the weights after the softmax.
+    if any(record["operator"].rstrip("_") in ("aten::add", "aten::sub") for record in after):
+        return None
     # With as many keys as features, both products have one shape and so share a record.
     if not after and before[-1]["calls"] < 2 * softmax["calls"]:
         return None
-    return _Attention(before[-1], [*before[:-1], softmax, *after[:-1]], softmax)
+    return _Attention(before[-1], [*before[:-1], *_detours(facts, before, softmax), softmax, *after[:-1]], softmax)
 
 
 def _softmaxes(facts: Facts) -> list[OperatorRecord]:
@@ -83,8 +103,9 @@ def _change(facts: Facts, modules: tuple[str, ...], steps: list[OperatorRecord])
     if facts.modules[modules[0]]["type"] == "MultiheadAttention":
         return "Pass need_weights=False, so that the layer uses a fused kernel."
     in_transformers = ' (in transformers, attn_implementation="sdpa")'
-    is_loaded = "transformers" in facts.data.environment["versions"]
-    return f"Use F.scaled_dot_product_attention{in_transformers * is_loaded}, with any bias as its attn_mask."
+    names = {each["name"] for each in facts.data.inputs}
+    applies = "transformers" in facts.data.environment["versions"] and not names.isdisjoint(_TRANSFORMERS_INPUTS)
+    return f"Use F.scaled_dot_product_attention{in_transformers * applies}, with any bias as its attn_mask."
 
 
 def find(facts: Facts) -> Finding | None:
@@ -92,7 +113,7 @@ def find(facts: Facts) -> Finding | None:
     steps = list({record["order"]: record for attention in found for record in attention.steps}.values())
     sizes = [attention.scoring["written_bytes"] // attention.scoring["calls"] for attention in found]
     # One product writes the scores, and the other reads the weights.
-    ends = sum(2 * each * attention.steps[0]["calls"] for each, attention in zip(sizes, found, strict=True))
+    ends = sum(2 * each * attention.softmax["calls"] for each, attention in zip(sizes, found, strict=True))
     traffic = ends + sum(map(moved_bytes, steps))
     if not found or traffic < _LEAST_SHARE_OF_TRAFFIC * facts.moved_bytes:
         return None
@@ -104,6 +125,9 @@ def find(facts: Facts) -> Finding | None:
         if record["phase"] != FORWARD and not record["macs"] and record["input_shapes"]
         if (record["module"], elements(record["input_shapes"][0])) in scores
     ]
+    memory = facts.memory_stake(sum(_held_at_peak(facts, attention) for attention in found))
+    if max(memory.share, facts.largest_share(steps + backward)) < _LEAST_SHARE:
+        return None
     return Finding(
         "unfused-attention",
         modules,
@@ -111,8 +135,5 @@ def find(facts: Facts) -> Finding | None:
         f"Writing and reading them moves {size(traffic)}.",
         _change(facts, modules, steps),
         {"score_bytes": max(sizes), "moved_bytes": traffic},
-        *max(
-            facts.time_stake(steps + backward),
-            facts.memory_stake(sum(_held_at_peak(facts, attention) for attention in found)),
-        ),
+        *max(facts.time_stake(steps + backward), memory),
     )
