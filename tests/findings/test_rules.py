@@ -9,7 +9,6 @@ from torch import nn, randn
 
 from moduleprofiler import ModuleProfiler, Report
 from moduleprofiler.records.measures import Latency
-from moduleprofiler.records.notes import Note
 
 from ..support.models import Net, count, dense, dry, llama, llama_config, mlp, ones
 
@@ -271,10 +270,9 @@ def test_launch_bound():
 
 
 def test_a_compiled_estimate_is_not_told_to_compile():
-    data = count(nn.Sequential(*(nn.Tanh() for _ in range(150))), randn(8)).data
-    assert "torch.compile" in only(Report(data), "launch-bound").change
-    compiled = replace(data, notes=[Note("estimate-compiled", "info", "counts", "Compiled.")])
-    assert "torch.compile" not in only(Report(compiled), "launch-bound").change
+    report = count(mlp(*[8] * 150), randn(1, 8))
+    eager, compiled = (only(report.estimate("l4", execution=how), "launch-bound") for how in ("eager", "compiled"))
+    assert ("torch.compile" in eager.change, "torch.compile" in compiled.change) == (True, False)
 
 
 def test_an_optimizer_that_steps_one_parameter_at_a_time():
