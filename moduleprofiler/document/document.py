@@ -2,37 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar, cast
+from typing import Any
 
 from .charts import Chart
+from .deferred import Deferred
 from .numbers import Quantity, format_amount
 from .page import Advice, Page
 from .page import Explorer as Explorer
 from .table import Table
-
-T = TypeVar("T")
-
-
-class _Deferred(Generic[T]):
-    """A field that takes its value, or a function that makes the value when it is first read."""
-
-    def __init__(self, default: Callable[[], T] | None = None) -> None:
-        self._default = default
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __set__(self, document: object, value: T | Callable[[], T]) -> None:
-        vars(document)[self._name] = value
-
-    def __get__(self, document: object, owner: type) -> T:
-        if document is None:  # dataclass asks for the field's default
-            if self._default is None:
-                raise AttributeError(self._name)
-            return cast(T, self._default)
-        if callable(value := vars(document)[self._name]):
-            value = vars(document)[self._name] = value()
-        return cast(T, value)
 
 
 @dataclass(frozen=True)
@@ -61,13 +38,13 @@ class Document:
     title: str
     caption: str
     label: str | None
-    table: _Deferred[Table] = _Deferred()
+    table: Deferred[Table] = Deferred()  # noqa: RUF009
     # The selected rows with exact values, for formats that hold data.
     data: Callable[[], Table] = field()  # type: ignore[misc]
     # Everything, in JSON types.
     plain: Callable[[], dict[str, Any]] = field()  # type: ignore[misc]
-    figures: _Deferred[list[Figure]] = _Deferred(list)
-    environment: _Deferred[list[tuple[str, str]]] = _Deferred(list)
+    figures: Deferred[list[Figure]] = Deferred(list)  # noqa: RUF009
+    environment: Deferred[list[tuple[str, str]]] = Deferred(list)  # noqa: RUF009
     # Why the numbers may be incomplete. These are among the table's notes as well.
     warnings: list[str] = field(default_factory=list)
     explorer: Callable[[], Explorer | None] = lambda: None

@@ -105,7 +105,7 @@ def presented(document: Document, options: ViewOptions) -> Document:
 
     def explorer() -> Explorer | None:
         whole = document.explorer()
-        return whole and replace(whole, table=main(replace(whole.table, batch=document.table.batch)))
+        return whole and whole.changed(table=main(replace(whole.table, batch=document.table.batch)))
 
     return document.changed(
         table=lambda: main(document.table),
