@@ -89,7 +89,10 @@ def _table(layout: Layout, notes: list[str]) -> str:
     sides = ("center" if f.is_centred else "left" if f.format is None else "right" for f in table.fields)
     has_stacks, padding = any(row.stacks for row in table.rows), f"{layout.padding:g}pt"
     left, right = (f"if {is_inner} {{ {padding} }} else {{ 0pt }}" for is_inner in ("x > 0", f"x < {columns - 1}"))
-    headings = ", ".join(map(_lines, layout.headings))
+    headings = ", ".join(
+        f"table.cell(align: center, {_lines(lines)})" if table.widest_spreads[field.key] else _lines(lines)
+        for field, lines in zip(table.fields, layout.headings, strict=True)
+    )
     inside = [
         f"columns: {columns}, stroke: none, align: ({', '.join(side + ' + horizon' * has_stacks for side in sides)},),",
         f"inset: (x, _) => (left: {left}, right: {right}, y: 3pt),",

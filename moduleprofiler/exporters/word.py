@@ -2,6 +2,7 @@
 
 import io
 import re
+from dataclasses import replace
 from typing import Any
 
 from ..document.document import Document
@@ -130,7 +131,8 @@ def _add_table(file: Any, layout: Layout) -> None:
     head = grid.add_row()
     head._tr.get_or_add_trPr().append(_xml("tblHeader"))
     for target, field, lines in zip(head.cells, table.fields, layout.headings, strict=True):
-        _paragraph(target, field).add_run("\n".join(map(normal, lines)))
+        heading = replace(field, is_centred=True) if table.widest_spreads[field.key] else field
+        _paragraph(target, heading).add_run("\n".join(map(normal, lines)))
     for position, row in enumerate(table.all_rows):
         _add_row(grid, layout, row, is_ruled=row.starts_group and position > 0)
 

@@ -19,7 +19,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import nn, randn
 
-from moduleprofiler import Document, ModuleProfiler, OptionError, Report, load
+from moduleprofiler import Document, ModuleProfiler, OptionError, Report, compare, load
 from moduleprofiler.document.numbers import Quantity, column_format, format_amount
 from moduleprofiler.document.table import Field, Row, Table
 from moduleprofiler.records.notes import Note
@@ -165,6 +165,14 @@ def test_word_and_typst_break_only_where_a_reader_would():
     lines = file.tables[0].cell(1, 0).text.split("\n")
     assert (len(lines), "".join(lines), lines[0][-1]) == (2, *parts, "_")
     assert all("10.84\u00a0K parameters" in text for text in (file.paragraphs[0].text, report.to_typst()))
+
+
+def test_a_heading_is_centred_over_means_and_spreads(report):
+    both = compare({"a": report, "b": report}, extra={"Score": {"a": "76.1±0.2", "b": 77.0}})
+    assert r"{c@{}}{Score}" in both.to_latex()
+    assert 'table.cell(align: center, "Score")' in both.to_typst()
+    heading = docx.Document(io.BytesIO(both.export("docx"))).tables[0].rows[0].cells[-1].paragraphs[0]
+    assert (heading.text, heading.alignment, heading.style.name) == ("Score", 1, "Table Text")
 
 
 def test_the_batch_axis_can_be_left_out():

@@ -26,7 +26,7 @@ RAW_UNITS = {Quantity.BYTES: "bytes", Quantity.MILLISECONDS: "ms", Quantity.FLOP
 RAW_UNITS |= {Quantity.INTENSITY: "FLOP/B", Quantity.PERCENT: "%", Quantity.RATIO: "×"}
 _UNDERLINED = font_of(underline="single")
 _INDENTS = [Alignment(indent=level, horizontal="left") for level in range(16)]
-_WIDEST = 48
+_WIDEST, _WHOLE = 48, "#,##0"
 _NOT_SUMMED = (Role.GROUP, Role.DETAIL)
 
 
@@ -38,7 +38,7 @@ def _number_format(field: Field) -> str:
     )
     if shown.is_unit_chosen or (shown.are_decimals_chosen and not quantity.is_whole):
         decimals = shown.decimals
-    return f"#,##0.{'0' * decimals}" if decimals else "#,##0"
+    return f"#,##0.{'0' * decimals}" if decimals else _WHOLE
 
 
 def _in_unit(field: Field, value: Any) -> Any:
@@ -135,7 +135,11 @@ class Writer:
             # A heading's sums and an operator's part are left out, so that the column sums to the total.
             elif value is not None and row.role not in _NOT_SUMMED:
                 number = _in_unit(field, value)
-                self.put(sheet, line, column, number, number_format=_cell_format(field, row, pattern or "General"))
+                # Most cells of a data sheet are 0, which needs no format, and styling is what takes the time.
+                if pattern is None or (not number and pattern == _WHOLE and not as_displayed):
+                    self.put(sheet, line, column, number)
+                else:
+                    self.put(sheet, line, column, number, number_format=_cell_format(field, row, pattern))
                 yield len(f"{number:,.0f}") + 5 * isinstance(number, float) + 5 * (field.key in row.spreads)
             is_marked = row.best or row.second or row.stacks or row.starts_group or row.role is not Role.ITEM
             if is_marked or (row.indent and column == 1):

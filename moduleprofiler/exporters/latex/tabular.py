@@ -68,11 +68,16 @@ class Tabular:
         """A cell of a number column that siunitx must not read as a number."""
         return self._multicolumn(field, 1, "r", cell) if cell and self._is_parsed(field) else cell
 
+    def _heading(self, field: Field, line: str) -> str:
+        """Flush right, it would stand over the spreads and not the means."""
+        has_spreads = line and self.layout.table.widest_spreads[field.key]
+        return self._multicolumn(field, 1, "c", line) if has_spreads else self._unparsed(field, line)
+
     def head(self) -> list[str]:
         layout = self.layout
         height = max(map(len, layout.headings))
         columns = [[*map(escape, lines), *[""] * (height - len(lines))] for lines in layout.headings]
-        rows = (map(self._unparsed, layout.table.fields, cells) for cells in zip(*columns, strict=True))
+        rows = (map(self._heading, layout.table.fields, cells) for cells in zip(*columns, strict=True))
         return [r"\toprule", *(" & ".join(cells) + r" \\" for cells in rows), r"\midrule"]
 
     def body(self, rows: list[Row]) -> Iterator[str]:
