@@ -108,6 +108,7 @@ def cross_validate(runs, problem):
         "compiled": range_of(by_family[np.isin(works, ("timm compiled", "fp32 compiled", "generation served"))]),
         "training": range_of(by_family[np.isin(works, ("timm training", "fp32 training"))]),
         "datasheet": range_of(by_device[is_eager]),
+        "other_architecture": range_of(by_device[works == "kernel linear"]),
     }
 
 

@@ -1,6 +1,5 @@
 """The time of one profiled run on a device, by operator and by what bounds it, with a range."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,11 +8,11 @@ import numpy as np
 from ..errors import unknown_choice
 from ..records.data import ProfileData
 from .devices.device import Device
-from .timing.constants import fitted
+from .ranges import Evidence, evidence_for, range_factor
 from .timing.hardware import Hardware, constants_of
 from .timing.kernel_times import kernel_times
 from .timing.schedule import Table, idle_times
-from .work.kernel import ATTENTION, PRODUCTS, Plan, evidence_key
+from .work.kernel import ATTENTION, PRODUCTS, Plan
 from .work.planning import plan_of, target_of
 
 Execution = Literal["eager", "compiled"]
@@ -57,9 +56,7 @@ def time_of(data: ProfileData, device: Device, execution: str = "eager") -> RunT
 
 def time_of_plan(plan: Plan, device: Device, mode: str, operators: int) -> RunTime:
     table, hardware = Table([plan]), Hardware(device, constants_of(device))
-    measured_anywhere = {key for keys in fitted().measured.values() for key in keys}
     seconds = np.zeros(table.size)
-    # Evidence is 0 for a kernel measured on this device, 1 for one measured on another, and 2 for the rest.
     bounds, evidence = np.zeros((2, table.size), dtype=np.intp)
     for group in table.groups:
         times = kernel_times(group.kind, group.precision, group.sizes, hardware)
@@ -68,8 +65,7 @@ def time_of_plan(plan: Plan, device: Device, mode: str, operators: int) -> RunTi
         is_arithmetic = group.kind in PRODUCTS or group.kind in ATTENTION or (group.sizes.k > 8)
         slowest = np.where((times.compute > times.memory) & is_arithmetic, 0, 1)
         bounds[group.places] = np.where(times.start > times.total / 2, 2, slowest)
-        key = evidence_key(group.kind, group.precision)
-        evidence[group.places] = 0 if key in device.measured else 1 if key in measured_anywhere else 2
+        evidence[group.places] = evidence_for(group.kind, group.precision, device)
     places, calls, host, _ = queue = table.queues[0]
     busy = seconds[places] * calls * 1000
     idle = idle_times(queue, busy, host * hardware.constants["host_us"] / 1000, is_cpu=device.is_cpu)
@@ -78,19 +74,8 @@ def time_of_plan(plan: Plan, device: Device, mode: str, operators: int) -> RunTi
     np.add.at(by_operator, (records, bounds[places]), busy)
     by_operator[:, 2] += np.bincount(records, idle, operators)
     latency = float(by_operator.sum())
-    shares = (np.bincount(evidence[places], busy, 3) / (latency or 1)).tolist()
+    shares = (np.bincount(evidence[places], busy, len(Evidence)) / (latency or 1)).tolist()
     waiting = float(idle.sum()) / (latency or 1)
-    factor = _range_factor(device, mode, shares, waiting)
-    return RunTime(latency, latency / factor, latency * factor, by_operator.tolist(), shares[1], shares[2], waiting)
-
-
-def _range_factor(device: Device, mode: str, by_evidence: list[float], idle_share: float) -> float:
-    """Each part of the time brings the uncertainty of its evidence. The host's speed is known only if calibrated."""
-    widths = {name: math.log(factor) for name, factor in fitted().ranges.items()}
-    is_calibrated = device.origin == "calibrated"
-    own = max(widths[mode], widths["calibrated"]) if is_calibrated else widths[mode]
-    borrowed = math.sqrt(own**2 + max(widths["datasheet"] ** 2 - widths["eager"] ** 2, 0))
-    is_unlike_any = device.is_cpu or (device.architecture is None and not is_calibrated)
-    parts = (own, widths["unmeasured"] if is_unlike_any else borrowed, widths["unmeasured"])
-    host = own if is_calibrated else widths["host"]
-    return math.exp(sum(share * width for share, width in zip(by_evidence, parts, strict=True)) + idle_share * host)
+    factor = range_factor(device, mode, shares, waiting)
+    borrowed, unmeasured = shares[Evidence.OTHER_DEVICE] + shares[Evidence.OTHER_ARCHITECTURE], shares[Evidence.NONE]
+    return RunTime(latency, latency / factor, latency * factor, by_operator.tolist(), borrowed, unmeasured, waiting)

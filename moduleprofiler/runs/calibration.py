@@ -5,6 +5,7 @@ import math
 import os
 import statistics
 import time
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +31,7 @@ _BY_MAJOR_VERSION = {9: "hopper", 10: "blackwell-hbm", 12: "blackwell"}
 _HEADROOM = 1.08
 _MOST_ROUNDS = 7
 _FIT_STEPS = 12
+_LEAST_CPU_SHARE = 0.85
 # Of the time allowed. The rest is for describing the probes and for the fit.
 _TIMING_SHARE = 0.7
 
@@ -217,7 +219,7 @@ def calibrate(
         seconds: The time to aim for. Every probe is timed at least once.
         progress: Show progress, on a terminal or in a notebook.
     """
-    started = time.perf_counter()
+    started, worked = time.perf_counter(), time.process_time()
     if path is None and isinstance(device, os.PathLike | str) and os.fspath(device).endswith(".json"):
         device, path = None, device
     chosen = _chosen_device(device)
@@ -233,6 +235,10 @@ def calibrate(
         if chosen.type == "cuda":
             figures = replace(figures, constants={**figures.constants, "host_us": _host_us(bench)})
         timed = _timed_probes(bench, started + seconds * _TIMING_SHARE, progress)
+    share = (time.process_time() - worked) / (time.perf_counter() - started)
+    if chosen.type == "cpu" and share < _LEAST_CPU_SHARE and time.perf_counter() - started > 5:
+        text = f"Other work took {1 - share:.0%} of the time, so estimates will be off. Calibrate on an idle machine."
+        warnings.warn(text, RuntimeWarning, stacklevel=2)
     sources = {**figures.sources, "constants": f"calibrate() with torch {torch.__version__}"}
     calibrated = replace(fitted_to(figures, timed), name=name or figures.name, sources=sources)
     if path is not None:

@@ -163,7 +163,9 @@ def test_the_range_widens_with_less_evidence():
 
     square = empty(8192, 8192)
     fitted, datasheet = (spread(torch.mm, device, square, square) for device in ("h100-sxm", "h100-pcie"))
-    assert fitted < datasheet < spread(torch.sort, "h100-sxm", square)
+    # No Turing card's tensor cores were measured.
+    foreign = spread(torch.mm, "t4", square.half(), square.half())
+    assert fitted < datasheet < foreign < spread(torch.sort, "h100-sxm", square)
 
 
 def test_the_fit_finds_known_constants_and_keeps_them_physical():
