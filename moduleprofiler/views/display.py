@@ -82,7 +82,11 @@ def displayed(table: Table, options: ViewOptions, warnings: list[str]) -> Table:
     if options.notes is False or isinstance(options.notes, str):
         notes, brief = [options.notes] if options.notes else [], None
     notes = [*notes, *(warning for warning in warnings if warning not in notes)]
-    return replace(table, fields=fields, notes=notes, brief_notes=brief)
+    # A table with a total has already put its hidden rows into `Other`.
+    rows = table.rows
+    if options.hide and table.footer is None:
+        rows = [row for row in rows if not options.hides(str(row.values.get(first.key, "")))]
+    return replace(table, rows=rows, fields=fields, notes=notes, brief_notes=brief)
 
 
 def _check_columns(document: Document, options: ViewOptions, others: list[str]) -> None:

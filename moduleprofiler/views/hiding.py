@@ -26,7 +26,7 @@ def _row_names(document: Document) -> Iterator[str]:
     for table in (document.table, document.data()):
         keys = [field.key for field in table.fields if field is table.fields[0] or field.key in ("type", "operator")]
         for row in table.rows:
-            yield from (text for text in (row.label, *map(row.values.get, keys)) if isinstance(text, str))
+            yield from (str(name) for name in (row.label, *map(row.values.get, keys)) if name is not None)
 
 
 def warn_of_unmatched(hide: Iterable[str], unhidden: Callable[[], Document], modules: Iterable[str] = ()) -> None:

@@ -175,6 +175,12 @@ def test_a_heading_is_centred_over_means_and_spreads(report):
     assert (heading.text, heading.alignment, heading.style.name) == ("Score", 1, "Table Text")
 
 
+def test_a_table_without_a_total_loses_its_hidden_rows():
+    sweep = ModuleProfiler(timing=False).sweep(mlp(3, 2), lambda batch: randn(batch, 3), batch=[1, 2, 4])
+    assert [row[0] for row in grid(sweep, hide="2")] == ["batch", "1", "4"]
+    assert [line[0] for line in sweep.to_csv(hide="2").splitlines()[1:]] == ["1", "4"]
+
+
 def test_the_batch_axis_can_be_left_out():
     report = count(nn.Sequential(nn.Conv1d(2, 3, 1), nn.Flatten(0, 1)), randn(7, 2, 5))
     # The second shape no longer starts with the batch.
