@@ -181,6 +181,14 @@ def test_a_table_without_a_total_loses_its_hidden_rows():
     assert [line[0] for line in sweep.to_csv(hide="2").splitlines()[1:]] == ["1", "4"]
 
 
+def test_a_workbooks_layers_have_room_and_its_bars_start_at_zero():
+    book = count(mlp(*range(100, 120)), randn(100)).export("excel", table="architecture")
+    sheet = openpyxl.load_workbook(io.BytesIO(book))["Summary"]
+    layers = next(row[2] for row in sheet if row[0].value == "Layers")
+    assert sheet.row_dimensions[layers.row].height >= 15 * len(layers.value) / sheet.column_dimensions["C"].width
+    assert sheet._charts[0].y_axis.scaling.min == 0
+
+
 def test_the_batch_axis_can_be_left_out():
     report = count(nn.Sequential(nn.Conv1d(2, 3, 1), nn.Flatten(0, 1)), randn(7, 2, 5))
     # The second shape no longer starts with the batch.

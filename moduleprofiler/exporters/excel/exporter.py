@@ -33,6 +33,9 @@ def _chart(sheet: Any, table: Table, top: int) -> NativeBarChart | None:
     chart.series[0].graphicalProperties.solidFill, chart.series[0].invertIfNegative = BLUE, False
     chart.x_axis.scaling.orientation, chart.x_axis.tickLblPos = "maxMin", "low"
     chart.x_axis.delete = chart.y_axis.delete = False
+    # Excel would start the axis near the shortest bar, and so magnify a small difference.
+    if all((row.values.get(field.key) or 0) >= 0 for row in table.rows):
+        chart.y_axis.scaling.min = 0
     chart.y_axis.crosses, chart.y_axis.majorGridlines = "max", None
     chart.y_axis.number_format = '[>=1000000000]#,##0.0,,," G";[>=1000000]#,##0.0,," M";General'
     chart.y_axis.numFmt.sourceLinked = False

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,6 +28,7 @@ RAW_UNITS |= {Quantity.INTENSITY: "FLOP/B", Quantity.PERCENT: "%", Quantity.RATI
 _UNDERLINED = font_of(underline="single")
 _INDENTS = [Alignment(indent=level, horizontal="left") for level in range(16)]
 _WIDEST, _WHOLE = 48, "#,##0"
+_LINE_HEIGHT, _TALLEST = 15, 400
 _NOT_SUMMED = (Role.GROUP, Role.DETAIL)
 
 
@@ -102,9 +104,9 @@ class Writer:
 
     def header(self, sheet: Any, row: int, titles: list[str], rights: list[bool]) -> None:
         for column, (title, right) in enumerate(zip(titles, rights, strict=True), 1):
-            alignment = Alignment(
-                horizontal="right" if right else "left", vertical="center", indent=int(right) * 2 * (row == 1)
-            )
+            # Room for a data sheet's filter button, or after a summary's numbers.
+            indent = 2 * right if row == 1 else int(not right and column > 1 and rights[column - 2])
+            alignment = Alignment(horizontal="right" if right else "left", vertical="center", indent=indent)
             self.put(sheet, row, column, title, font=_HEADER_FONT, fill=_HEADER_FILL, alignment=alignment)
 
     def table(self, sheet: Any, top: int, table: Table, titles: list[str], *, as_displayed: bool) -> int:
@@ -120,17 +122,22 @@ class Writer:
             if field.has_shares and table.rows:
                 bars = DataBarRule(start_type="num", start_value=0, end_type="max", color="9CC7E6")  # type: ignore[no-untyped-call]
                 sheet.conditional_formatting.add(f"{letter}{top + 1}:{letter}{top + len(table.rows)}", bars)
+        for line, row in enumerate(table.rows, top + 1):
+            if row.stacks:  # A row does not grow with its wrapped text by itself.
+                lines = max(len(textwrap.wrap(row.values[key], _WIDEST - 4)) for key in row.stacks)
+                sheet.row_dimensions[line].height = min(_LINE_HEIGHT * max(lines, 1) + 3, _TALLEST)
         return top + len(table.all_rows)
 
     def _column(self, sheet: Any, top: int, column: int, table: Table, *, as_displayed: bool) -> Iterator[int]:
         """Write one column of a table, and yield the lengths of its cells."""
         field = table.fields[column - 1]
-        pattern = field.format and _number_format(field)
+        follows_number = as_displayed and column > 1 and table.fields[column - 2].format is not None
+        pattern = None if field.format is None else _number_format(field)
         for line, row in enumerate(table.all_rows, top):
             value = row.values.get(field.key)
             if pattern is None and (as_displayed or not isinstance(value, bool)):
                 if text := table.text(row, field) if as_displayed or value is not None else "":
-                    self.put(sheet, line, column, text)
+                    self.put(sheet, line, column, text, **({"alignment": _INDENTS[1]} if follows_number else {}))
                     yield len(text) + (row.indent if column == 1 else 0)
             # A heading's sums and an operator's part are left out, so that the column sums to the total.
             elif value is not None and row.role not in _NOT_SUMMED:
