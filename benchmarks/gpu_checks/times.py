@@ -51,8 +51,8 @@ def inference(device):
             recorded = [recorded_ms(model, x, device) for _ in range(3)]  # Each is a single run.
         yield f"{name}: latency (ms)", report.latency.median_ms, bare, tolerance
         yield f"{name}: sum of time_ms", report.data.root["total_time_ms"], bare, tolerance
-        if tolerance < 0.1:
-            yield f"{name}: the same for record", statistics.median(recorded), bare, 0.3
+        if tolerance < 0.1:  # The report warns that they may be three times too long.
+            yield f"{name}: the same for record", statistics.median(recorded), bare, 2.0
 
 
 def training(device):

@@ -1,9 +1,11 @@
 """How a counting pass runs the model's operators."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import Any, Protocol
+
+from torch import Tensor
 
 from ..costs.call import Call
 from ..records.notes import Note
@@ -46,6 +48,10 @@ class Execution(Listener):
     def explained(self, error: Exception, where: str) -> Exception | None:
         """An error to raise in place of one that the run raised."""
         return None
+
+    def stand_ins(self) -> Iterable[tuple[Tensor, Tensor]]:
+        """Each of the user's tensors that another has stood in for, with that other."""
+        return ()
 
     def notes(self) -> list[Note]:
         return []

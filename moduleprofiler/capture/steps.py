@@ -17,11 +17,14 @@ from .restoring.switches import patched, shared
 
 # Told of each phase as it starts, with the roots of a backward pass, or the optimizer.
 PhaseListener = Callable[[Phase, list[Tensor], torch.optim.Optimizer | None], None]
+# Told of an optimizer that steps from a gradient's hook, as part of the backward pass.
+OptimizerListener = Callable[[torch.optim.Optimizer], None]
 
 
 class _Listening(threading.local):
     def __init__(self) -> None:
         self.listeners: list[PhaseListener] = []
+        self.in_backward: list[OptimizerListener] = []
         # One optimizer may wrap another.
         self.open_steps = 0
 
@@ -35,8 +38,9 @@ def _announce(phase: Phase, roots: list[Tensor], optimizer: torch.optim.Optimize
 
 
 def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
-    # An optimizer that steps from a gradient's hook is part of the backward pass.
     if not _thread.listeners or torch_private.current_autograd_node() is not None:
+        for listener in _thread.in_backward:
+            listener(optimizer)
         return None
     _thread.open_steps += 1
     _announce(OPTIMIZER, [], optimizer)
@@ -88,12 +92,14 @@ def _intercepting() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def announcing_phases(listener: PhaseListener) -> Iterator[None]:
+def announcing_phases(listener: PhaseListener, in_backward: OptimizerListener = lambda _: None) -> Iterator[None]:
     listeners, open_steps = _thread.listeners, _thread.open_steps
     with _intercepting:
         listeners.append(listener)
+        _thread.in_backward.append(in_backward)
         try:
             yield
         finally:
             listeners.remove(listener)
+            _thread.in_backward.remove(in_backward)
             _thread.open_steps = open_steps

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from .call import Call, vectors
@@ -10,6 +11,8 @@ from .registry import formula
 
 # Pointwise FLOPs per hidden unit and step, biases aside, by number of gates: RNN, GRU and LSTM.
 _GATE_FLOPS = {1: 2, 3: 10, 4: 13}
+# cuDNN's modes: two plain kinds, LSTM and GRU.
+_GATES_BY_MODE = (1, 1, 4, 3)
 
 
 def _gating(units: int, gates: int, biased: bool) -> int:
@@ -19,6 +22,21 @@ def _gating(units: int, gates: int, biased: bool) -> int:
 def _layers(weights: Sequence[Tensor], stride: int) -> list[Sequence[Tensor]]:
     """The weights of each layer and direction: input, hidden, then any biases and projection."""
     return [weights[start : start + stride] for start in range(0, len(weights), stride)]
+
+
+def _cudnn_layers(call: Call) -> list[Sequence[Tensor]]:
+    """Under autocast every weight arrives as one column, so its shape is worked out again."""
+    layers = _layers(call.get("weight"), call.get("weight_stride0"))
+    rows = _GATES_BY_MODE[call.get("mode")] * call.get("hidden_size")
+
+    def shaped(position: int, weight: Tensor, count: int) -> Tensor:
+        is_bias = count >= 4 and position in (2, 3)
+        shape = (
+            (rows, weight.numel() // rows) if position < 2 else (weight.numel(),) if is_bias else (weight.numel(), 1)
+        )
+        return torch.empty(shape, device="meta")
+
+    return [[shaped(position, weight, len(layer)) for position, weight in enumerate(layer)] for layer in layers]
 
 
 def _forward(steps: int, hidden: int, layers: Sequence[Sequence[Tensor]]) -> Cost:
@@ -48,14 +66,14 @@ def _gradients(
 @formula("_cudnn_rnn miopen_rnn")
 def stacked_layers(call: Call) -> Cost:
     # input: (T, batch, in), or (sum of lengths, in) if packed
-    layers = _layers(call.get("weight"), call.get("weight_stride0"))
+    layers = _cudnn_layers(call)
     return _forward(vectors(call.first), call.get("hidden_size"), layers)
 
 
 @formula("_cudnn_rnn_backward miopen_rnn_backward")
 def stacked_layers_backward(call: Call) -> Cost:
     for_input, for_state, _, for_weights = call.get("output_mask")
-    layers = _layers(call.get("weight"), call.get("weight_stride0"))
+    layers = _cudnn_layers(call)
     return _backward(call, layers, 1 + call.get("bidirectional"), (for_input, for_state, for_weights))
 
 

@@ -1,6 +1,7 @@
 """The counting pass: one run under the dispatch mode, with every analyzer but the timers listening."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from ..analyzers.caveats.variation import VariationAnalyzer
 from ..analyzers.memory.lifetimes import MemoryAnalyzer
 from ..analyzers.memory.peak import PeakAnalyzer, RunMemory
 from ..analyzers.memory.saved import SavedTensorAnalyzer
+from ..analyzers.memory.step import StepMemory
 from ..analyzers.operations import OperationAnalyzer
 from ..analyzers.rules import Rules
 from ..analyzers.shapes import ShapeAnalyzer
@@ -97,9 +99,10 @@ class CountingPass:
         self._saved = [SavedTensorAnalyzer(tree, position, aside)] if watches_saved else []
         others = [make(tree, position) for make in ANALYZERS]
         self._analyzers = (self._shapes, self._operations, memory, *self._saved, *others)
-        self._peak = PeakAnalyzer(tree, position, memory)
+        step = StepMemory(tree, position, memory, execution)
+        self._step, self._peak = step, PeakAnalyzer(tree, position, memory, step)
         self._memory, self._autocast = memory, AutocastWatch(tree)
-        everyone = (*listeners, execution, position, *self._analyzers, self._peak, self._autocast)
+        everyone = (*listeners, execution, position, *self._analyzers, step, self._peak, self._autocast)
         self._tracker = ModuleTracker(tree, position.stack, everyone, execution, aside)
         self._watcher = OperatorWatcher(
             everyone, execution, aside=aside, kept_whole=rules.for_operators, is_new=memory.is_new
@@ -107,12 +110,15 @@ class CountingPass:
 
     @contextlib.contextmanager
     def watching(self, nodes: Sequence[Node]) -> Iterator[None]:
+        def tell(event: str) -> Callable[..., None]:
+            return functools.partial(self._tracker.tell, event)
+
         try:
             with contextlib.ExitStack() as context:
                 if isinstance(self._position, StepPosition):
                     # Autograd has a thread for each GPU, which would number its nodes apart and race ours.
                     context.enter_context(torch.autograd.set_multithreading_enabled(False))
-                    context.enter_context(announcing_phases(self._phase_started))
+                    context.enter_context(announcing_phases(tell("phase_started"), tell("stepping_in_backward")))
                 for saved in self._saved:
                     context.enter_context(saved.hooks())
                 with self._tracker.watching(nodes), self._watcher.active():
@@ -124,9 +130,6 @@ class CountingPass:
             if where:
                 add_note(error, f"Raised in {where}.")
             raise
-
-    def _phase_started(self, *details: object) -> None:
-        self._tracker.tell("phase_started", *details)
 
     def _without_rule(self, uncounted: list[Uncounted]) -> list[Uncounted]:
         """A module's rule covers the work inside it that nobody sees, too."""
@@ -157,7 +160,7 @@ class CountingPass:
             unread,
             self._watcher.view_calls,
             self._autocast.dtype,
-            [type(optimizer).__name__ for optimizer in self._peak.optimizers],
+            [type(optimizer).__name__ for optimizer in self._step.optimizers],
             self._tracker.opaque,
             self._operations.communicates,
             self._execution.stored_weights,

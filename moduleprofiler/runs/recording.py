@@ -105,8 +105,10 @@ def record(
     tensors = [*model.parameters(), *model.buffers()]
     on_meta = any(tensor.is_meta for tensor in tensors) and not tree.is_offloaded
     devices = [torch.device("meta")] if on_meta else devices_of(tensors)
+    if not tensors and torch.cuda.is_initialized():  # Without weights, nothing says where the work will be.
+        devices = [torch.device("cuda", torch.cuda.current_device())]
     timing = settings.timing and not on_meta
-    clock = settings.clock or clock_for(devices_of(tensors if timing else []))
+    clock = settings.clock or clock_for(devices if timing else devices_of([]))
     with interrupts.held_back():
         costs = _remaining_costs(clock, len(nodes)) if timing else (0.0, 0.0)
     position = StepPosition(tree, {node.index for node in nodes} if len(nodes) < len(tree) else None)
@@ -125,6 +127,9 @@ def record(
     if stopwatch is not None:
         timings = Timings(None, np.array([stopwatch.read(costs)]), [n for n in nodes if counted.calls[n.index]])
         notes.append(Note("single-run", "info", "time", "Times are from one recorded run, without warm-up."))
+        if devices[0].type != "cpu":
+            text = "Recording keeps the device waiting, so these times may be two or three times too long."
+            notes.append(Note("recorded-on-device", "warning", "time", f"{text} Use kernels=True, or profile_call."))
     conditions = Conditions("train" if getattr(model, "training", False) else "eval", devices)
     data = assemble(counted, conditions, timings=timings, kernels=kernels, notes=notes)
     recording._report, recording._events = Report(data), kernels and kernels.raw

@@ -112,3 +112,18 @@ def test_a_growing_argument_is_cut_and_said_to_be():
     report = count(Net(body, cell=Net(lambda _, history: history[-1] + 1)), [torch.ones(1)])
     assert sum(map(len, report.data.modules[1]["input_shapes"])) < 10_200
     assert (report.flops, report.data.has_note("shapes-cut")) == (200, True)
+
+
+def test_cudnn_weights_may_arrive_as_columns():
+    """As they do under autocast."""
+    lstm, x, state = (
+        nn.LSTM(3, 4, device="meta"),
+        torch.ones(5, 2, 3, device="meta"),
+        torch.ones(1, 2, 4, device="meta"),
+    )
+    options = (None, state, state, 2, 4, 0, 1, False, 0.0, False, False, [], None)
+    model = Net(lambda _, weights: torch._cudnn_rnn(x, weights, 4, *options))
+    plain, columns = (
+        count(model, [shape(w) for w in lstm.parameters()]) for shape in (torch.clone, lambda w: w.view(-1, 1))
+    )
+    assert (columns.macs, columns.flops) == (10 * 16 * (3 + 4), plain.flops)

@@ -107,3 +107,32 @@ def test_record_notices_the_optimizer(first):
     assert report.memory.peak_bytes // MATRIX == 4
     assert (report.environment["optimizer"], report.flops) == ("AdamW", 2 * 64 * 64 + 64)
     assert report.data.optimizer_time_ms is not None
+
+
+@pytest.mark.parametrize("settings", [{"timing": False}, {"dry_run": True}])
+def test_targets_later_batches_and_other_models_are_in_the_peak(settings):
+    model, teacher, profiler = dense(64, 64), dense(64, 64).requires_grad_(False), ModuleProfiler(**settings)
+    x, y = torch.ones(64, 64), torch.ones(64, 64)
+
+    def peak(step):
+        return profiler.profile_training(model, step).memory.at_peak
+
+    assert peak(lambda: (model(x) - y).sum()).input_bytes == 2 * MATRIX
+    assert peak(lambda: (model(x) - x).sum()).input_bytes == MATRIX
+    assert peak(lambda: [model(batch).sum().backward() for batch in (x, y)]).input_bytes == 2 * MATRIX
+    assert peak(lambda: (model(x) - teacher(x)).sum()).weight_bytes == 2 * MATRIX
+
+
+def test_a_trained_input_is_no_master_weight():
+    model, prompt = dense(64, 64).requires_grad_(False), nn.Parameter(torch.ones(64, 64))
+    memory = counting.profile_training(model, lambda: model(prompt).sum(), torch.optim.Adam([prompt])).memory
+    assert (memory.gradient_bytes, memory.optimizer_bytes) == (MATRIX, 2 * MATRIX + 4)
+
+
+def test_an_optimizer_that_steps_from_a_hook():
+    model, x = dense(64, 64), torch.ones(1, 64)
+    optimizer = torch.optim.Adam(model.parameters())
+    model.weight.register_post_accumulate_grad_hook(lambda _: optimizer.step() or optimizer.zero_grad())
+    memory = ModuleProfiler(iterations=1).profile_training(model, lambda: model(x).sum()).memory
+    assert (memory.gradient_bytes, memory.optimizer_bytes) == (MATRIX, 2 * MATRIX + 4)
+    assert not optimizer.state

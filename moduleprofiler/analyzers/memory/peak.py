@@ -5,18 +5,16 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from ...capture.objects import tensors_in
-from ...capture.tensors import bytes_by_storage, distinct_bytes, storages_of
+from ...capture.tensors import bytes_by_storage, storages_of
 from ...capture.tree import ModuleTree, Node
 from ...capture.watching.position import Position
 from ...records.data import TimelinePoint
 from ...records.measures import Memory, PeakBreakdown
-from ...records.phases import BACKWARD, FORWARD, OPTIMIZER, RECOMPUTE, Phase
+from ...records.phases import BACKWARD, FORWARD, OPTIMIZER, RECOMPUTE
 from ..analyzer import Analyzer, Measured
 from .lifetimes import Lifetime, MemoryAnalyzer
+from .step import StepBytes, StepMemory
 
 _TIMELINE_POINTS = 1000
 
@@ -41,9 +39,9 @@ class RunMemory:
 
 
 class PeakAnalyzer(Analyzer):
-    def __init__(self, tree: ModuleTree, position: Position, memory: MemoryAnalyzer) -> None:
+    def __init__(self, tree: ModuleTree, position: Position, memory: MemoryAnalyzer, step: StepMemory) -> None:
         super().__init__(tree, position)
-        self._memory = memory
+        self._memory, self._step = memory, step
         self._input_bytes = 0
         # The bytes of each input and buffer from before the run, by its memory.
         self._inputs: dict[int, int] = {}
@@ -52,10 +50,6 @@ class PeakAnalyzer(Analyzer):
         self._let_go: dict[int, int] = {}
         # Gates: one until the first call starts, and one while it runs.
         self._not_started, self._first_call = [True], list[int]()
-        self.optimizers: dict[torch.optim.Optimizer, None] = {}
-        self._gradient_bytes: int | None = None
-        self._older_gradient_bytes = 0
-        self._phase: Phase = FORWARD
 
     def gate(self, event: str, operator: object = None) -> object:
         return {"module_entered": self._not_started, "module_exited": self._first_call}.get(event, True)
@@ -83,25 +77,6 @@ class PeakAnalyzer(Analyzer):
                 used = (address for address in dropped.intersection(addresses) if step < reused.get(address, step + 1))
                 self._let_go |= dict.fromkeys(used, step + 1)
 
-    def phase_started(self, phase: Phase, roots: list[Tensor], optimizer: torch.optim.Optimizer | None) -> None:
-        if optimizer is not None:
-            self.optimizers[optimizer] = None
-        if self._phase == BACKWARD:
-            gradients = tensors_in([p.grad for p in self._tree.parameters()])
-            self._gradient_bytes = max(distinct_bytes(gradients), self._gradient_bytes or 0)
-            self._older_gradient_bytes = distinct_bytes(self._memory.mark(gradients, "gradient"))
-        self._phase = phase
-
-    def _optimizer_bytes(self) -> int:
-        own = set(storages_of(self._tree.parameters())) if self.optimizers else set()
-        held = tensors_in([optimizer.state for optimizer in self.optimizers])
-        stepped = [p for optimizer in self.optimizers for group in optimizer.param_groups for p in group["params"]]
-        # What it steps in place of the model's own weights are master weights.
-        if not own.intersection(storages_of(stepped)):
-            held += stepped
-        self._memory.mark(held, "optimizer")
-        return distinct_bytes(held)
-
     def _use_of(self, lifetime: Lifetime) -> str:
         if lifetime.use is not None:
             return lifetime.use
@@ -120,7 +95,8 @@ class PeakAnalyzer(Analyzer):
         return [total - less for total, less in zip(totals, itertools.accumulate(changes), strict=False)]
 
     def finish(self) -> tuple[Measured, RunMemory]:
-        memory, optimizer_bytes = self._memory, self._optimizer_bytes()
+        memory, training = self._memory, self._step.finish(self._inputs)
+        beside = training or StepBytes(0, 0, 0, 0, 0)
         steps = memory.steps or [(0, (FORWARD, 0))]
         # Every step but the first holds the optimizer's state throughout, so it is counted apart.
         state = [(life.born, life.died, life.size) for life in memory.lifetimes if life.use == "optimizer"]
@@ -139,19 +115,18 @@ class PeakAnalyzer(Analyzer):
             parts["input" if key in self._inputs else "weight"] -= sizes[key] * (step <= top)
         phase, row = steps[top][1]
         at_peak = PeakBreakdown(
-            parts["weight"],
-            parts["gradient"] + self._older_gradient_bytes,
-            optimizer_bytes,
+            parts["weight"] + beside.other_weights,
+            parts["gradient"] + beside.older_gradients,
+            beside.optimizer,
             parts["saved"],
-            parts["input"] + sum(self._inputs.values()),
+            parts["input"] + sum(self._inputs.values()) + beside.other_inputs,
             parts["temporary"],
             phase,
             self._tree.nodes[row].name,
         )
         activations = max((held for held, step in zip(made, steps, strict=True) if step[1][0] != OPTIMIZER), default=0)
         retained = memory.held - sum(life.size for life in memory.lifetimes if life.use and life.died is None)
-        is_step = self._gradient_bytes is not None or bool(self.optimizers)
-        gradients, state_bytes = (self._gradient_bytes or 0, optimizer_bytes) if is_step else (None, None)
+        gradients, state_bytes = (training.gradients, training.optimizer) if training else (None, None)
         measured = Measured({"peak_bytes": memory.peaks(activations), "held_at_peak_bytes": held_by_row})
         return measured, RunMemory(
             self._input_bytes, activations, retained, gradients, state_bytes, at_peak, self._timeline(made)

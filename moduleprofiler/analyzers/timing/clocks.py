@@ -1,6 +1,7 @@
 """Clocks: the host's, CUDA events, and the host's with a wait for any other accelerator."""
 
 import functools
+import statistics
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -73,7 +74,7 @@ def _event_cost_ms(device: torch.device) -> float:
     with unobserved(), torch.cuda.device(device), torch.inference_mode(False):
         target, events = torch.zeros(1 << 16, device=device), [torch.cuda.Event(True) for _ in range(kernels + 2)]
         for _ in range(4):
-            torch_private.keep_gpu_busy(cycles=10_000_000)
+            torch_private.keep_gpu_busy(cycles=20_000_000)
             events[0].record()
             for _ in range(kernels):
                 target.neg_()
@@ -83,7 +84,7 @@ def _event_cost_ms(device: torch.device) -> float:
                 event.record()
             torch.cuda.synchronize()
             costs.append((events[1].elapsed_time(events[-1]) - events[0].elapsed_time(events[1])) / kernels)
-    return max(float(min(costs)), 0.0)
+    return max(statistics.median(costs[1:]), 0.0)  # The first round also makes the events.
 
 
 class EventClock:

@@ -114,18 +114,22 @@ def _shapes(event: Any) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(shape) for group in groups for shape in group)
 
 
+def _is_in_operator(event: Any) -> bool:
+    while event is not None and not _is_operator(event):
+        event = event.cpu_parent
+    return event is not None
+
+
 def _bare_kernels(events: Sequence[Any]) -> Iterator[tuple[int, Any]]:
     """Those that Triton or a graph launched outside any operator, each with the row that was running."""
     on_host = list(filter(_is_on_host, events))
-    operators = {event.id for event in on_host if _is_operator(event)}
     # A kernel has the number of the runtime call that launched it.
-    launches = {event.id: event.time_range.start for event in on_host if event.name.startswith(("cu", "hip"))}
+    calls = (event for event in on_host if event.name.startswith(("cu", "hip")) and not _is_in_operator(event))
+    launches = {event.id: event.time_range.start for event in calls}
     ranges = sorted((event for event in on_host if event.name.startswith(_RANGE)), key=lambda e: e.time_range.start)
     starts = [event.time_range.start for event in ranges]
     for event in events:
-        if _is_on_host(event) or _is_annotation(event) or event.id not in launches:
-            continue
-        if getattr(event, "linked_correlation_id", 0) not in operators:
+        if not (_is_on_host(event) or _is_annotation(event)) and event.id in launches:
             moment = launches[event.id]
             earlier = (ranges[position] for position in range(bisect.bisect_right(starts, moment) - 1, -1, -1))
             around = next((each for each in earlier if each.time_range.end >= moment), None)

@@ -122,6 +122,9 @@ class Guard(Listener):
         elif optimizer is not None and optimizer is not self._workload.optimizer:
             self.snapshot.add([optimizer])
 
+    def stepping_in_backward(self, optimizer: torch.optim.Optimizer) -> None:
+        self.snapshot.add([optimizer])
+
     def graph_replayed(self) -> None:
         raise InputError(
             "The call replays a captured CUDA graph, whose work cannot be counted and whose writes cannot be undone. "

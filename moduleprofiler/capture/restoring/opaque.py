@@ -61,6 +61,8 @@ def fingerprint_for(value: Any) -> tuple[str, Callable[[], object]] | None:
     kind = type(value)
     if kind is np.ndarray and value.flags.writeable and value.flags.c_contiguous and value.nbytes <= _MOST_CHECKED:
         return "a NumPy array of over 16 MiB", lambda: value.dtype.hasobject or zlib.adler32(value.view(np.uint8))
+    if issubclass(kind, Iterator) and kind.__module__.startswith("torch.utils.data"):
+        return "the position of a data loader", lambda: getattr(value, "_num_yielded", None)
     if issubclass(kind, Iterator) and kind.__module__ in ("builtins", "itertools"):
         return f"the position of an iterator ({kind.__name__})", functools.partial(_position, value)
     return None

@@ -46,6 +46,9 @@ class Listener:
     def phase_started(self, phase: Phase, roots: list[Tensor], optimizer: torch.optim.Optimizer | None) -> None:
         """With the tensors that a backward pass starts from, or the optimizer that steps."""
 
+    def stepping_in_backward(self, optimizer: torch.optim.Optimizer) -> None:
+        """An optimizer is about to step from a gradient's hook."""
+
     def left_for_numpy(self, tensor: Tensor) -> None:
         """The model has taken a tensor's values as an array."""
 

@@ -1,17 +1,20 @@
 """The cost of a whole generation."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ...document.charts import Axis, BarChart, Chart
 from ...document.document import Figure
 from ...document.numbers import Quantity
+from ...document.page import Advice, Run
 from ...document.table import Row, Table
 from ...records.columns import by_name, count, duration, memory, text
 from ...records.data import Record
 from ...records.generation import GenerationData
 from ...views import context
 from ...views.fields import make_table
+from ...views.page.head import advice_of, run_of
 from ..report import Report
 from ..result_table import ResultTable
 from .saving import generation_from_plain, generation_to_plain
@@ -103,6 +106,19 @@ class Generation(ResultTable):
 
     def _warnings(self) -> list[str]:
         return warnings_of(self.data)
+
+    def _runs(self) -> list[Run]:
+        return [run_of(self.data.prefill, "Prefill")]
+
+    def _advice(self) -> list[Advice]:
+        # Its table has no modules to choose.
+        parts = {"a decode step": self.decode, "the prefill": self.prefill}
+        return [
+            replace(advice, stake=f"{advice.stake} of {name}", modules=())
+            for name, part in parts.items()
+            if part is not None
+            for advice in advice_of(part.data)
+        ]
 
     def _figures(self) -> list[Figure]:
         active = self.active_params if self.active_params != self.params else None

@@ -2,8 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -28,10 +28,19 @@ def built(model: Any) -> nn.Module:
         )
     named = (getattr(transformers, name, None) for name in model.architectures or ())
     kind = next((kind for kind in named if kind is not None and kind.can_generate()), None)
-    auto = transformers.AutoModelForSeq2SeqLM if model.is_encoder_decoder else transformers.AutoModelForCausalLM
+    by_kind = ("Seq2SeqLM" if model.is_encoder_decoder else "CausalLM", "ImageTextToText")
+    autos = (getattr(transformers, f"AutoModelFor{name}") for name in by_kind)
+    auto: Any = next((auto for auto in autos if type(model) in auto._model_mapping), None)
+    if kind is None and auto is None:
+        raise InputError(f"A {type(model).__name__} describes no model that generates from token ids. {_OTHER_WAY}")
     dtype = getattr(model, "dtype", None) or torch.float32
     with torch.device("meta"):
         return (auto.from_config if kind is None else kind._from_config)(model, dtype=dtype)  # type: ignore[no-any-return]
+
+
+class Filled(NamedTuple):
+    output: Any
+    encoded: Any
 
 
 class Calls:
@@ -42,11 +51,21 @@ class Calls:
         signature = forward_signature(inner)
         accepted: Mapping[str, inspect.Parameter] = signature.parameters if signature else {}
         takes_cache = accepted.keys() & _CACHE_NAMES or any(p.kind is p.VAR_KEYWORD for p in accepted.values())
-        if "input_ids" not in accepted or not takes_cache:
+        if (
+            "input_ids" not in accepted
+            or getattr(inner, "main_input_name", "input_ids") != "input_ids"
+            or not takes_cache
+        ):
             raise InputError(
                 f"profile_generation needs a model that takes input_ids and a cache, as those of transformers do, "
                 f"and {type(inner).__name__} does not. {_OTHER_WAY}"
             )
+        if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+            raise InputError(
+                "This adapter adds virtual tokens to each call. Size its base model with that many more prompt_tokens. "
+                + _OTHER_WAY
+            )
+        self._model, self._inner = model, inner
         config = getattr(inner, "config", None)
         text = config.get_text_config(decoder=True) if hasattr(config, "get_text_config") else config  # type: ignore[union-attr]
         self.has_encoder = bool(getattr(config, "is_encoder_decoder", False))
@@ -66,22 +85,27 @@ class Calls:
         """How many the decoder's cache holds before a decode step."""
         return step if self.has_encoder else self._prompt_tokens + step - 1
 
-    def filling(self, step: int) -> dict[str, Any]:
-        """One call that leaves the cache as it is before a decode step. For step 1, this is the prefill."""
+    def filling(self, step: int) -> Callable[[], Filled]:
+        """What leaves the cache as it is before a decode step. For step 1, this is the prefill."""
         ids = self._ids(self.positions(step))
-        if self.has_encoder:
-            return {"input_ids": self._ids(self._prompt_tokens), "decoder_input_ids": ids, **self._options}
-        return {"input_ids": ids, **self._options}
+        if not self.has_encoder:
+            return lambda: Filled(self._model(input_ids=ids, **self._options), None)
+        prompt = self._ids(self._prompt_tokens)
 
-    def decoding(self, filled: Any) -> tuple[dict[str, Any], Any]:
-        """The call that follows one which gave this output, and the cache in it."""
-        name = next(
-            (name for name in _CACHE_NAMES if isinstance(filled, Mapping) and filled.get(name) is not None), None
-        )
+        def encode_and_decode() -> Filled:
+            encoded = self._inner.get_encoder()(input_ids=prompt)
+            return Filled(self._model(encoder_outputs=encoded, decoder_input_ids=ids, **self._options), encoded)
+
+        return encode_and_decode
+
+    def decoding(self, filled: Filled) -> tuple[dict[str, Any], Any]:
+        """The keywords of the call that follows, and the cache among them."""
+        output = filled.output if isinstance(filled.output, Mapping) else {}
+        name = next((name for name in _CACHE_NAMES if output.get(name) is not None), None)
         if name is None:
             raise InputError(f"The model returned no cache, so it cannot decode a token at a time. {_OTHER_WAY}")
-        if not self.has_encoder:
-            return {"input_ids": self._ids(1), name: filled[name], **self._options}, filled[name]
-        encoded = (filled["encoder_last_hidden_state"],)
-        inputs = {"decoder_input_ids": self._ids(1), "encoder_outputs": encoded, name: filled[name]}
-        return inputs | self._options, filled[name]
+        ids = self._ids(1)
+        inputs = (
+            {"decoder_input_ids": ids, "encoder_outputs": filled.encoded} if self.has_encoder else {"input_ids": ids}
+        )
+        return {**inputs, name: output[name], **self._options}, output[name]

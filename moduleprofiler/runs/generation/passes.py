@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import nn
@@ -16,7 +16,7 @@ from ...records.generation import GenerationData, GenerationFacts
 from ...records.notes import Note
 from ..passes import prepared, run_passes
 from ..settings import Settings
-from .calls import Calls, built
+from .calls import Calls, Filled, built
 from .experts import active_params
 from .sampling import is_linear_between_samples
 
@@ -27,13 +27,13 @@ class _Steps:
         self.profiled: dict[int, ProfileData] = {}
         self._cache_bytes: dict[int, int] = {}
 
-    def _keeping_output(self, inputs: dict[str, Any], kept: list[Any]) -> Workload:
+    def _keeping_output(self, fill: Callable[[], Filled], kept: list[Any]) -> Workload:
         def call() -> Any:
-            output = self._model(**inputs)
+            output = fill()
             kept[:] = kept or [output]
             return output
 
-        return Workload(self._model, call, [inputs])
+        return Workload(self._model, call, [])
 
     def prefill(self) -> ProfileData:
         kept: list[Any] = []
@@ -50,7 +50,7 @@ class _Steps:
             self._decode(step, kept.pop())
         return self.profiled[step]
 
-    def _decode(self, step: int, filled: Any) -> None:
+    def _decode(self, step: int, filled: Filled) -> None:
         inputs, cache = self._calls.decoding(filled)
         del filled
         workload = Workload(self._model, functools.partial(self._model, **inputs), [inputs])
@@ -101,7 +101,7 @@ def profile_generation(
     later = max(last, 2)
     growth = steps.cache_bytes(later) - steps.cache_bytes(later - 1)
     cache_bytes = steps.cache_bytes(last + 1) if last < 2 else steps.cache_bytes(last) + growth
-    notes = tuple(_notes(calls, calls.positions(last + 1), is_exact))
+    notes = tuple(_notes(calls, max(calls.positions(last + 1), prompt_tokens), is_exact))
     active = active_params(model, prefill)
     facts = GenerationFacts(batch, prompt_tokens, new_tokens, growth // batch, cache_bytes, active, is_exact, notes)
     return GenerationData(facts, prefill, {step: data for step, data in sorted(steps.profiled.items()) if step <= last})

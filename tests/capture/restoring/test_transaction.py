@@ -250,3 +250,9 @@ def test_buffers_and_parametrizations():
     timed.profile(model, x)
     assert (model.raw, model.numbers.tolist()) == (bytearray(2), [1])
     assert torch.equal(layer(x), expected)
+
+
+def test_a_data_loader_that_was_advanced_is_named():
+    model, batches = dense(2, 2), iter(torch.utils.data.DataLoader(torch.ones(4, 2)))
+    report = PROFILERS["count"].profile_training(model, lambda: model(next(batches)).sum())
+    assert "data loader" in report.notes[-1]

@@ -1,5 +1,7 @@
 """A generation's totals, against arithmetic and against profiling `generate` itself."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import transformers as hf
@@ -17,6 +19,15 @@ SMALL = llama_config(32, 48, 2, 4, 2, 64)
 GROUPED = 2 * 2 * 2 * 8 * 4
 LATENT = {"kv_lora_rank": 12, "q_lora_rank": None, "qk_rope_head_dim": 4, "qk_nope_head_dim": 8, "v_head_dim": 8}
 ROUTED = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "first_k_dense_replace": 1}
+T5 = {
+    "vocab_size": 64,
+    "d_model": 16,
+    "d_kv": 8,
+    "d_ff": 32,
+    "num_layers": 2,
+    "num_heads": 2,
+    "decoder_start_token_id": 0,
+}
 CONFIGS = {
     "grouped": (lambda: hf.LlamaConfig(**SMALL), GROUPED),
     "window": (lambda: hf.MistralConfig(**SMALL, sliding_window=9), 0),
@@ -25,10 +36,14 @@ CONFIGS = {
     "latent": (lambda: hf.DeepseekV2Config(**SMALL | {"num_key_value_heads": 4}, **LATENT, **ROUTED), None),
     "state space": (lambda: hf.MambaConfig(vocab_size=64, hidden_size=16, state_size=4, num_hidden_layers=2), 0),
     "hybrid": (lambda: hf.Lfm2Config(**SMALL, layer_types=["conv", "full_attention"]), GROUPED // 2),
-    "encoder-decoder": (
-        lambda: hf.T5Config(
-            vocab_size=64, d_model=16, d_kv=8, d_ff=32, num_layers=2, num_heads=2, decoder_start_token_id=0
+    "encoder-decoder of experts": (
+        lambda: hf.SwitchTransformersConfig(
+            **T5, num_decoder_layers=2, num_experts=2, num_sparse_encoder_layers=1, num_sparse_decoder_layers=1
         ),
+        GROUPED,
+    ),
+    "encoder-decoder": (
+        lambda: hf.T5Config(**T5),
         GROUPED,
     ),
 }
@@ -41,7 +56,8 @@ def test_totals_are_those_of_generate(name):
     model = (hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else hf.AutoModelForCausalLM).from_config(config)
     prompt = 5 * ones(2, 5)
     whole = counting.profile_call(model, lambda: model.generate(prompt, min_new_tokens=11, max_new_tokens=11))
-    for source in (model, make()):
+    # Switch spells its experts' names from tensors, which needs real ones.
+    for source in (model, make())[: 1 if hasattr(config, "num_sparse_encoder_layers") else 2]:
         run = counting.profile_generation(source, prompt_tokens=5, new_tokens=11, batch=2)
         assert run.macs == whole.macs
         assert per_token is None or run.cache_bytes_per_token == per_token
@@ -99,6 +115,12 @@ def test_what_cannot_generate_is_refused():
         counting.profile_generation(nn.Linear(2, 2), prompt_tokens=1, new_tokens=1)
     with pytest.raises(OptionError, match="new_tokens must be a whole number of at least 1"):
         counting.profile_generation(hf.LlamaConfig(**SMALL), prompt_tokens=1, new_tokens=0)
+    with pytest.raises(InputError, match="generates from token ids"):
+        counting.profile_generation(hf.ViTConfig(), prompt_tokens=1, new_tokens=1)
+    prompted = hf.LlamaForCausalLM(hf.LlamaConfig(**SMALL))
+    prompted.active_peft_config = SimpleNamespace(is_prompt_learning=True)
+    with pytest.raises(InputError, match="virtual tokens"):
+        counting.profile_generation(prompted, prompt_tokens=1, new_tokens=1)
     with pytest.raises(InputError, match="quantised"):
         config = hf.LlamaConfig(**SMALL, quantization_config={"quant_method": "awq"})
         counting.profile_generation(config, prompt_tokens=1, new_tokens=1)

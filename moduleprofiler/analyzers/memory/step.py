@@ -1,0 +1,117 @@
+"""What a training step holds beside activations: gradients, the optimizer's state, and all else that it reads."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ...capture import torch_private
+from ...capture.autograd import nodes_behind
+from ...capture.execution import Execution
+from ...capture.objects import tensors_in
+from ...capture.tensors import distinct_bytes, is_ordinary, plain_parts, storages_of
+from ...capture.tree import ModuleTree
+from ...capture.watching.listener import Listener
+from ...capture.watching.operators import Operator
+from ...capture.watching.position import Position, StepPosition
+from ...costs.call import Call
+from ...records.phases import BACKWARD, FORWARD, Phase
+from .lifetimes import MemoryAnalyzer
+
+
+@dataclass(frozen=True)
+class StepBytes:
+    gradients: int
+    # Those of them that were there before the run.
+    older_gradients: int
+    optimizer: int
+    # From before the run, and read by it: labels and later batches; and the weights of other models.
+    other_inputs: int
+    other_weights: int
+
+
+@dataclass
+class _Older:
+    whole_bytes: int
+    is_weight: bool
+    # The bytes of each part that was read.
+    parts: dict[tuple[int, int], int]
+
+
+def _storages(tensors: Iterable[Tensor]) -> set[int]:
+    return set(storages_of([part for tensor in tensors for part in plain_parts(tensor)]))
+
+
+def _stepped_by(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+class StepMemory(Listener):
+    def __init__(self, tree: ModuleTree, position: Position, memory: MemoryAnalyzer, execution: Execution) -> None:
+        self._tree, self._position, self._memory, self._execution = tree, position, memory, execution
+        self.optimizers: dict[torch.optim.Optimizer, None] = {}
+        self._saw_backward = False
+        # Those whose gradients the running backward pass makes.
+        self._pending: list[Tensor] = []
+        # By the id of each weight: its gradient's bytes, and how many of them are older than the run.
+        self._gradients: dict[int, tuple[int, int]] = {}
+        self._older: dict[int, _Older] = {}
+
+    def gate(self, event: str, operator: Operator | None = None) -> object:
+        return operator is None or (isinstance(self._position, StepPosition) and not operator.is_bookkeeping)
+
+    def operator_ran(self, operator: Operator, call: Call) -> None:
+        if (place := self._position.locate()) is None or place[0] != FORWARD or operator.is_collective:
+            return
+        for tensor, address in zip(call.inputs, call.input_storages, strict=True):
+            if is_ordinary(tensor) and tensor.dim() and not self._memory.is_new(tensor):
+                if address not in self._older:
+                    is_weight = isinstance(torch_private.view_base(tensor), nn.Parameter)
+                    self._older[address] = _Older(tensor.untyped_storage().nbytes(), is_weight, {})
+                self._older[address].parts[int(tensor.storage_offset()), tensor.numel()] = tensor.nbytes
+
+    def _see_gradients(self, weights: Iterable[Tensor]) -> None:
+        for weight in weights:
+            if weight.is_leaf and (gradient := weight.grad) is not None:
+                older = self._memory.mark([gradient], "gradient")
+                self._gradients[id(weight)] = distinct_bytes([gradient]), distinct_bytes(older)
+
+    def phase_started(self, phase: Phase, roots: list[Tensor], optimizer: torch.optim.Optimizer | None) -> None:
+        self._see_gradients(self._pending)
+        self._pending = []
+        if phase == BACKWARD:
+            leaves = (getattr(node, "variable", None) for node in nodes_behind(roots))
+            self._pending = [leaf for leaf in leaves if isinstance(leaf, nn.Parameter)]
+            # A reentrant checkpoint hides its weights from the graph. One look at all of them is cheap.
+            self._pending += [] if self._saw_backward else self._tree.parameters()
+            self._saw_backward = True
+        if optimizer is not None:
+            self.stepping_in_backward(optimizer)
+
+    def stepping_in_backward(self, optimizer: torch.optim.Optimizer) -> None:
+        self.optimizers[optimizer] = None
+        self._see_gradients(_stepped_by(optimizer))
+
+    def finish(self, counted: Iterable[int]) -> StepBytes | None:
+        """None if there was no training step. `counted` is the memory of the first call's inputs."""
+        if not self._saw_backward and not self.optimizers:
+            return None
+        self._see_gradients(weights := self._tree.parameters())
+        known = {*counted, *_storages([*weights, *self._tree.buffers()])}
+        stepped = [weight for optimizer in self.optimizers for weight in _stepped_by(optimizer)]
+        # What an optimizer steps, though no forward pass reads it, are master weights.
+        masters = [weight for weight in stepped if not any(a in known or a in self._older for a in _storages([weight]))]
+        state = [*tensors_in([optimizer.state for optimizer in self.optimizers]), *masters]
+        self._memory.mark(state, "optimizer")
+        known |= _storages([*state, *tensors_in([weight.grad for weight in weights])])
+        for pair in self._execution.stand_ins():
+            original, stand_in = storages_of([*pair])
+            known |= {original} if stand_in in known or stand_in in self._older else set()
+        others = [0, 0]
+        for address, older in self._older.items():
+            # Sharded and offloaded weights are read through copies, which are counted as they are made.
+            if address not in known and not (older.is_weight and self._tree.loads_weights_to_run):
+                others[older.is_weight] += min(sum(older.parts.values()), older.whole_bytes)
+        gradients, older_gradients = (sum(sizes[part] for sizes in self._gradients.values()) for part in (0, 1))
+        return StepBytes(gradients, older_gradients, distinct_bytes(state), others[False], others[True])
