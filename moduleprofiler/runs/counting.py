@@ -124,7 +124,7 @@ class CountingPass:
                 with self._tracker.watching(nodes), self._watcher.active():
                     yield
         except Exception as error:
-            where = failing_module(error, self._tracker)
+            where = failing_module(error, self._tracker.failure)
             if (explained := self._execution.explained(error, where or "the profiled function")) is not None:
                 raise explained from error
             if where:

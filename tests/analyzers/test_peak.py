@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from moduleprofiler import ModuleProfiler
 
@@ -136,3 +137,10 @@ def test_an_optimizer_that_steps_from_a_hook():
     memory = ModuleProfiler(iterations=1).profile_training(model, lambda: model(x).sum()).memory
     assert (memory.gradient_bytes, memory.optimizer_bytes) == (MATRIX, 2 * MATRIX + 4)
     assert not optimizer.state
+
+
+def test_a_checkpoint_leaves_nothing_behind():
+    """It ends its recomputation with an exception, whose frames hold tensors."""
+    block = nn.Sequential(dense(64, 64), nn.Tanh(), dense(64, 64))
+    model, x = Net(lambda net, x: checkpoint(net.block, x, use_reentrant=False), block=block), torch.ones(64, 64)
+    assert counting.profile_training(model, lambda: model(x).sum()).memory.retained_bytes == 4

@@ -13,6 +13,7 @@ from ..execution import Arguments, Execution
 from ..restoring.interrupts import calls_the_model
 from ..tree import ModuleTree, Node
 from .escapes import looking_out
+from .failures import Failure
 from .graphs import graph_forward
 from .hooks import Hook, hooked, overriding, places_by_module, unhooked
 from .listener import FAILED, Listener, handlers
@@ -33,7 +34,7 @@ class ModuleTracker:
         # Runs around the listeners, so that their own tensor operations are not taken for the model's.
         self.aside = aside
         self._known = {id(module): module for node in tree.nodes for module in (node.module, node.outer)}
-        self.failure: tuple[BaseException, Node, Arguments] | None = None
+        self.failure: Failure | None = None
         self.calls_on_other_threads: dict[int, int] = {}
         self.opaque: list[Node] = []
         self._thread = threading.get_ident()
@@ -128,8 +129,9 @@ class ModuleTracker:
                     self._materialise(module, args, kwargs)
                 output = call(*args, **kwargs)
             except BaseException as error:
-                if len(self._open) > level and (self.failure is None or self.failure[0] is not error):
-                    self.failure = (error, *self._open[-1])
+                if len(self._open) > level and (self.failure is None or not self.failure.is_of(error)):
+                    with self.aside:
+                        self.failure = Failure.of(error, *self._open[-1])
                 while len(self._open) > level:
                     self.exit(FAILED)
                 raise
