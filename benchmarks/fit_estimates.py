@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from fitting import measurements
-from fitting.priors import ASSUMED_RANGES, BY_ARCHITECTURE, BY_DEVICE, CPU, PRIORS
+from fitting.priors import ASSUMED_RANGES, BY_ARCHITECTURE, BY_DEVICE, BY_PROBES, CPU, PRIORS, QUICK_MEMORY
 
 from moduleprofiler.estimates.timing.fitting import SHARED, Problem, Unknown
 
@@ -120,6 +120,13 @@ def _changed(values, base):
     }
 
 
+def fitted_to_probes(of_h200):
+    samples = [run.sample for run in measurements.probe_runs()]
+    unknowns = [Unknown(SHARED, name, spread) for name, spread in BY_PROBES.items() if name in of_h200]
+    problem = Problem(samples, of_h200, unknowns)
+    return _changed(problem.constants(problem.solve(np.full(len(samples), 0.3), STEPS)), of_h200)
+
+
 def write_constants(problem, solution, ranges):
     shared = problem.constants(solution)
     architectures, devices, measured = {"cpu": CPU}, {}, {}
@@ -131,6 +138,9 @@ def write_constants(problem, solution, ranges):
         )
         architectures[architecture], devices[name] = _changed(of_architecture, shared), _changed(own, of_architecture)
         measured[name] = [kind for kind, shares in part.shares_by_kind(own).items() if shares.max() > MEASURED_SHARE]
+    from_probes = fitted_to_probes(problem.constants(solution, "hopper", "h200"))
+    for architecture in QUICK_MEMORY:
+        architectures[architecture] |= from_probes
     content = {"shared": _changed(shared, {}), "architectures": architectures, "devices": devices, "measured": measured}
     text = json.dumps({**content, "ranges": {**ranges, **ASSUMED_RANGES}}, indent=1)
     Path(str(resources.files("moduleprofiler.estimates.timing") / "constants.json")).write_text(text + "\n")

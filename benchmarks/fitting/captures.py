@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 import moduleprofiler as mp
+from moduleprofiler.runs.probe_timing import Bench
 
 QWEN = {  # layers, width, heads, key-value heads, feed-forward, vocabulary
     "qwen2.5-0.5b": (24, 896, 14, 2, 4864, 151936),
@@ -92,6 +93,19 @@ def qwen_step(name, cached, tokens):
         return model(torch.zeros(1, tokens, dtype=torch.long), past_key_values=cache, logits_to_keep=1)
 
     return mp.ModuleProfiler(dry_run=True, target="cuda", progress=False).profile_call(model, step)
+
+
+class DryBench(Bench):
+    """Describes calibration's probes as a GPU would run them, without one."""
+
+    def __init__(self):
+        self.device = torch.device("cuda")
+
+    def tensor(self, shape, dtype):
+        return torch.empty(shape, dtype=dtype, device="meta")
+
+    def records(self, layer, source):
+        return mp.ModuleProfiler(target="cuda", progress=False).profile(layer, source).data
 
 
 def captured(cache: Path, make, *arguments):

@@ -1,10 +1,13 @@
 """The public measurements as samples for the fit."""
 
 import csv
+import json
 import random
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
+
+import torch
 
 from moduleprofiler.estimates.devices.catalogue import from_datasheet
 from moduleprofiler.estimates.timing.fitting import Sample
@@ -12,6 +15,7 @@ from moduleprofiler.estimates.timing.kernel_times import TOKEN
 from moduleprofiler.estimates.work.kernel import Kernel, Launch, Plan, Target
 from moduleprofiler.estimates.work.operation import Operation, Tensor
 from moduleprofiler.estimates.work.planning import kernels_of, plan_of, target_of
+from moduleprofiler.runs.probes import probes
 
 from . import captures
 
@@ -123,6 +127,19 @@ def generation_runs(folder: Path, cache: Path):
         )
         ms = 1000 * new / float(row["tokens_per_second"])
         yield Run(Sample(from_datasheet(row["device"]), parts, ms), work, name, f"{name} after {prompt}")
+
+
+def probe_runs():
+    """Our own times of single operators on an H200."""
+    bench, device = captures.DryBench(), from_datasheet("h200")
+    for run in json.loads(Path(__file__).with_name("h200_probes.json").read_text(encoding="utf-8"))["runs"]:
+        for number, (probe, ms) in enumerate(zip(probes(tuple(run["batches"])), run["ms"], strict=True)):
+            plan = bench.plan(probe, getattr(torch, run["dtype"]))
+            # Batch norm was timed with 16-bit statistics, which the probe no longer has.
+            if plan.launches and not any("batch_norm" in launch.kernel.kind for launch in plan.launches):
+                yield Run(
+                    Sample(device, [(plan, 1)], ms), "kernel probes", str(number % _KERNEL_FOLDS), str(probe.input)
+                )
 
 
 def _operation(name, inputs, output, macs, **options):

@@ -141,6 +141,14 @@ BY_DEVICE = {
     "host_us": 0.3,
 }
 
+# Fitted afterwards to single operators on an H200, and kept for the architectures with such quick memory. On the cards
+# of the public image models, slow memory hides most of these costs.
+BY_PROBES = {
+    **{f"{kind}.{part}": 0.7 for kind in _STREAMS if kind != "softmax" for part in ("row", "element", "tap")},
+    **{f"{kind}.{part}": 0.4 for kind in _PRODUCTS if "convolution" in kind for part in ("load", "store")},
+}
+QUICK_MEMORY = ("hopper", "blackwell-hbm")
+
 # Factors either way for what no measurement here covers. They are assumptions.
 ASSUMED_RANGES = {"unmeasured": 1.6, "host": 1.6, "calibrated": 1.25}
 

@@ -74,10 +74,13 @@ class Bench:
         weights = [weight.contiguous(memory_format=layout) if weight.dim() == 4 else weight for weight in weights]
         return _Layer(probe.function, weights), self.tensor(probe.input, dtype).clone(memory_format=layout)
 
+    def records(self, layer: nn.Module, source: Tensor) -> ProfileData:
+        return counted(layer, source)
+
     def plan(self, probe: Probe, dtype: torch.dtype) -> Plan:
         """On a GPU it is without the host's work, which `milliseconds` hides."""
         layer, source = self.prepared(probe, dtype)
-        data = counted(layer, source)
+        data = self.records(layer, source)
         is_cpu = self.device.type == "cpu"
         target, launches, moved = target_of(data, is_cpu=is_cpu, is_compiled=False), [], 0.0
         for record in data.operators:

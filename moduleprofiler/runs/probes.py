@@ -53,6 +53,7 @@ def _convolutions(batch: int) -> Iterator[Probe]:
 
 
 def _batch_norm(x: Tensor, scale: Tensor) -> Tensor:
+    scale = scale.float()  # as under autocast. With 16-bit statistics, a GPU takes a slower kernel.
     return F.batch_norm(x, scale, scale, scale, scale, eps=10.0)  # The large eps keeps a negative variance harmless.
 
 
