@@ -80,7 +80,7 @@ class View(Exportable):
         if options.table == "architecture":
             records, columns = architecture_records(data, options)
         elif options.table == "modules":
-            records, columns = module_records(data, self._outline, options, lambda: self._table)
+            records, columns = module_records(data, lambda: self._outline, options, lambda: self._table)
         else:
             chosen = chosen_listing(data, options)
             records = unhidden(chosen.records, options, "module", "operator")[: options.top]

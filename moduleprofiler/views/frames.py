@@ -1,6 +1,7 @@
 """Records as DataFrames, with counts kept exact."""
 
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from ..records.columns import Column, Kind
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 def _dtype(column: Column, values: list[Any]) -> Any:
     if column.kind is Kind.INTEGER:
         # An int64 column would wrap around silently when summed.
-        if sum(abs(value) for value in values if value is not None) >= 2**63:
+        if sum(map(abs, filter(None, values))) >= 2**63:
             return object
         return "Int64" if None in values else "int64"
     if column.kind is Kind.FLAG:
@@ -26,6 +27,6 @@ def to_frame(records: Sequence[Record], columns: Iterable[Column]) -> "pd.DataFr
 
     series = {}
     for column in columns:
-        values = [record[column.name] for record in records]
+        values = list(map(itemgetter(column.name), records))
         series[column.name] = pd.Series(values, dtype=_dtype(column, values))
     return pd.DataFrame(series)

@@ -10,6 +10,7 @@ from ...records.data import Record
 from ...records.totals import parents_of, subtree_sums
 
 _LONGEST_PERIOD = 8
+_DIGITS = re.compile(r"\d+")
 
 
 class Cover(enum.Enum):
@@ -108,8 +109,9 @@ class Outline:
             slots = [slot for slot in slots if not all(map(self.is_idle, slot))]
         parts, start = [], 0
         firsts = [slot[0] for slot in slots]
+        likenesses = list(map(self._likeness, firsts)) if fold else []
         while start < len(slots):
-            period, repeats = self._run_at(firsts, start) if fold else (1, 1)
+            period, repeats = self._run_at(firsts, likenesses, start) if fold else (1, 1)
             run = slots[start : start + period * repeats]
             label = _span(self.keys[run[0][0]], self.keys[run[-1][0]]) if repeats > 1 else self.keys[run[0][0]]
             members = [slot[copy] for copy in range(len(block.members)) for slot in run]
@@ -117,19 +119,17 @@ class Outline:
             start += len(run)
         return parts
 
-    def _run_at(self, siblings: Sequence[int], start: int) -> tuple[int, int]:
+    def _likeness(self, index: int) -> tuple[int, str]:
+        # Siblings with names of their own, such as q_proj and k_proj, have roles of their own.
+        is_block = self.children[index] and not self.modules[index]["description"]
+        return self._structures[index], "" if is_block else _DIGITS.sub("", self.keys[index])
+
+    def _run_at(self, siblings: Sequence[int], likenesses: Sequence[object], start: int) -> tuple[int, int]:
         """The period and the number of repeats of the longest run that starts here."""
-
-        def likeness(position: int) -> tuple[int, str]:
-            # Siblings with names of their own, such as q_proj and k_proj, have roles of their own.
-            index = siblings[position]
-            is_block = self.children[index] and not self.modules[index]["description"]
-            return self._structures[index], "" if is_block else re.sub(r"\d+", "", self.keys[index])
-
         best = (1, 1)
         for period in range(1, _LONGEST_PERIOD + 1):
             end = start + period
-            while end < len(siblings) and likeness(end) == likeness(end - period):
+            while end < len(siblings) and likenesses[end] == likenesses[end - period]:
                 end += 1
             repeats = (end - start) // period
             numbered = period == 1 and re.search(r"\d", self.keys[siblings[start]])

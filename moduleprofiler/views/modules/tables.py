@@ -121,15 +121,15 @@ def module_table(data: ProfileData, outline: Outline, options: ViewOptions) -> T
 
 
 def module_records(
-    data: ProfileData, outline: Outline, options: ViewOptions, table: Callable[[], Table]
+    data: ProfileData, outline: Callable[[], Outline], options: ViewOptions, table: Callable[[], Table]
 ) -> tuple[list[Record], list[Column]]:
     """A record for each module. If the view chooses rows or derived columns, one for each row of its table."""
     names = column_names(data, options)
     if not replace(options, hide=()).selects_rows:
-        records, columns = with_estimates(outline) if is_estimate(data) else (data.modules, MODULE_COLUMNS)
+        records, columns = with_estimates(outline()) if is_estimate(data) else (data.modules, MODULE_COLUMNS)
         if options.hide:
             tops = [index for index, row in enumerate(records) if options.hides(row["module"], row["type"])]
-            hidden = set(outline.descendants(tops))
+            hidden = set(outline().descendants(tops))
             records = [record for index, record in enumerate(records) if index not in hidden]
         if options.columns is None or set(names) <= set(columns):
             return records, [columns[name] for name in (names if options.columns else columns)]
