@@ -17,8 +17,9 @@ from ..records.saving import plain_records, stamped
 from ..views.display import presented
 from ..views.fields import data_table
 from ..views.frames import to_frame
+from ..views.hiding import warn_of_unmatched
 from ..views.options import OPTION_NAMES, ViewOptions
-from ..views.record_rows import pick_columns, sort_records
+from ..views.record_rows import pick_columns, sort_records, unhidden
 from .exportable import Exportable
 
 if TYPE_CHECKING:
@@ -101,6 +102,8 @@ class ResultTable(Exportable):
         if options:
             chosen._follow_options()
         chosen._check_columns()
+        if options.get("hide"):
+            warn_of_unmatched(chosen._options.hide, chosen.view(hide=None)._document)
         return chosen
 
     def _check_columns(self) -> None:
@@ -116,7 +119,8 @@ class ResultTable(Exportable):
 
     def _data(self) -> tuple[list[Column], list[Record]]:
         columns = self._shown_columns(list(self._columns))
-        return columns, [{c.name: r[c.name] for c in columns} for r in self._sorted_records()[: self._options.top]]
+        records = unhidden(self._sorted_records(), self._options, columns[0].name)
+        return columns, [{c.name: r[c.name] for c in columns} for r in records[: self._options.top]]
 
     def to_dataframe(self) -> "pd.DataFrame":
         """The exact values."""

@@ -305,3 +305,8 @@ def test_charts_take_the_labels_and_mark_quoted_rows(paper):
     assert [name for name, _ in macs.bars] == ["DeiT†", "Ours-S", "L"]
     assert scatter.title == "Accuracy against MACs"
     assert [text.get_text() for text in view.plot().axes[0].get_legend().texts] == ["DeiT†", "Ours-S", "L"]
+
+
+def test_hiding_a_model_that_is_not_there_warns():
+    with pytest.warns(UserWarning, match="Did you mean 'small'"):
+        compare({"small": {"params": 1}, "large": {"params": 2}}).view(hide="smal")
