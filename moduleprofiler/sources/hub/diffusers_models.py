@@ -18,6 +18,7 @@ from .quantization import stored_weights
 from .transformers_models import build_model, quiet_transformers
 
 _PROMPT = "a photograph of a lighthouse at dawn"
+_STEPS = "num_inference_steps"
 
 
 def _quiet_diffusers() -> Any:
@@ -77,7 +78,7 @@ def from_diffusers(place: Place, config: dict[str, Any], request: Request) -> Su
     weights, notes = stored_weights(config.get("quantization_config"), str(place), request)
     model = _model(kind, place, config | dict(request.arguments), request)
     inputs = DiffusersInputs(model, _dtype(request))
-    notes = [remark("built-class", f"Built as {type(model).__name__}."), *notes]
+    notes = [remark("built-class", f"Built as {type(model).__name__}."), *notes, *inputs.notes(request)]
     return Subject(
         model, inputs.default, inputs.complete, takes=inputs.takes, dtype=_dtype(request), weights=weights, notes=notes
     )
@@ -129,7 +130,12 @@ def from_pipeline(place: Place, index: dict[str, Any], request: Request) -> Subj
             parts[name] = _component(part, place if is_flat else place.part(name), request)
     pipeline = kind(**parts)
     pipeline.set_progress_bar_config(disable=True)
-    accepted = set(inspect.signature(pipeline.__call__).parameters)
+    parameters = inspect.signature(pipeline.__call__).parameters
+    accepted = set(parameters)
+    # The cost is nearly proportional to it, and no shape shows it.
+    steps = dict(request.call_arguments).get(_STEPS, getattr(parameters.get(_STEPS), "default", None))
+    if isinstance(steps, int):
+        notes.append(remark("pipeline-steps", f"Called with {_STEPS}={steps}."))
     return Subject(
         as_model(pipeline),
         lambda request: _pipeline_inputs(accepted, request),

@@ -27,6 +27,7 @@ class TransformersInputs:
         self._model, self._config, self._place, self._trusted = model, model.config, place, trusted
         signature = forward_signature(model)
         self._accepted = set(signature.parameters if signature else ())
+        self._required = {n for n, p in signature.parameters.items() if p.default is p.empty} if signature else set()
         main = model.main_input_name
         self._main: str = main if isinstance(main, str) else main[0]
         self._has_decoder = "decoder_input_ids" in self._accepted and self._config.is_encoder_decoder
@@ -116,6 +117,9 @@ class TransformersInputs:
         """Without a processor, only the vision tower knows how many tokens an image becomes."""
         if "image_grid_thw" in picture and (merged := getattr(self._image_processor, "merge_size", None)):
             return int(picture["image_grid_thw"].prod() // merged**2)
+        # A Q-Former makes one token of each query, whatever the image.
+        if queries := getattr(self._config, "num_query_tokens", None):
+            return int(queries)
         model = self._model if hasattr(self._model, "get_image_features") else self._model.base_model
         weight = next(model.parameters())
         try:
@@ -133,9 +137,9 @@ class TransformersInputs:
 
     def _text_and_image(self, request: Request) -> dict[str, Tensor]:
         ids = self.token_ids(request)
-        if request.image == ():
+        if request.image == () and "pixel_values" not in self._required:
             return {"input_ids": ids}
-        if self._image_token is None:
+        if self._image_token is None or request.image == ():
             return {"input_ids": ids, **self._picture(request)}
         inputs = self._image_with_its_tokens(request)
         length = inputs["input_ids"].shape[1]
@@ -159,9 +163,14 @@ class TransformersInputs:
 
     def complete(self, arguments: Arguments, request: Request) -> Arguments:
         args, kwargs = arguments
-        if self._has_decoder and len(args) <= 1 and "decoder_input_ids" not in kwargs:
-            first = [*args, *kwargs.values()][0]
-            target = first if not first.is_floating_point() else self.token_ids(request).repeat(len(first), 1)
+        first = [*args, *kwargs.values()][0]
+        lacks_target = self._has_decoder and len(args) <= 1 and "decoder_input_ids" not in kwargs
+        makes_text = lacks_target and first.is_floating_point()
+        if request.inputs and not makes_text and (request.tokens or request.prompt is not None):
+            flag = "--tokens" if request.tokens else "--prompt"
+            raise OptionError(f"--input has a length of its own, so {flag} does not apply.")
+        if lacks_target:
+            target = self.token_ids(request).repeat(len(first), 1) if makes_text else first
             kwargs = {**kwargs, "decoder_input_ids": target}
         return args, kwargs
 

@@ -140,6 +140,10 @@ def from_transformers(place: Place, request: Request) -> Subject:
     weights, notes = stored_weights(quantization, str(place), request)
     model = build_model(kind, config, place, dtype, request)
     inputs = TransformersInputs(model, place, request.trust_remote_code)
+    if request.generate and "image" in inputs.takes:
+        notes.append(
+            warning("text-only", "The prompt is text alone: no image is encoded, and none of its tokens count.")
+        )
     return Subject(
         model,
         inputs.default,

@@ -72,3 +72,34 @@ def test_an_index_cannot_import_a_module(run, folder):
     (folder / "odd/model_index.json").write_text(json.dumps(index))
     status, _, err = run("odd")
     assert (status, "chatter" in err, "needs the class build" in err) == (2, False, True)
+
+
+ONE_LAYER = {"num_layers": 1, "num_attention_heads": 1, "attention_head_dim": 16, "in_channels": 4}
+FLUX = {**ONE_LAYER, "num_single_layers": 1, "axes_dims_rope": (4, 6, 6)}
+NINE_FRAMES = {**ONE_LAYER, "sample_frames": 9, "sample_height": 4, "sample_width": 6}
+BLOCKS = {"block_out_channels": (32,), "down_block_types": ("DownBlock2D",), "layers_per_block": 1}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "options", "layer", "expected"),
+    [
+        ("FluxTransformer2DModel", FLUX, "", "x_embedder", 64 * 64 * 4 * 16),
+        ("FluxTransformer2DModel", FLUX, "--image 2x3 --batch 5", "x_embedder", 5 * 6 * 4 * 16),
+        # Frames first: 9 frames are 3 latent ones.
+        ("CogVideoXTransformer3DModel", NINE_FRAMES, "", "patch_embed.proj", 3 * 4 * 6 * 4 * 16),
+        ("WanTransformer3DModel", ONE_LAYER, "--image 4x6", "patch_embedding", 16 * 4 * 6 * 4 * 16),
+        ("LTXVideoTransformer3DModel", {**ONE_LAYER, "cross_attention_dim": 16}, "--image 4x6", "proj_in", 384 * 64),
+        ("ControlNetModel", BLOCKS, "--image 2x2", "controlnet_cond_embedding.conv_in", 16 * 16 * 3 * 16 * 9),
+    ],
+)
+def test_packed_latents_video_and_control_have_default_inputs(saved, kind, settings, options, layer, expected):
+    getattr(diffusers, kind)(**settings).save_config("net")
+    report = saved(f"net --dry-run {options}")
+    assert macs(report)[layer] == expected
+    is_guessed = settings is not NINE_FRAMES and (not options or "3D" in kind)
+    assert ("was taken" in report.to_markdown(notes=False)) == is_guessed
+
+
+def test_a_pipeline_states_its_steps(saved):
+    text_to_image().save_pretrained("sd")
+    assert "num_inference_steps=2." in saved("sd --dry-run --call-arg num_inference_steps=2").to_markdown()

@@ -136,3 +136,24 @@ def test_text_about_an_image(saved, folder, with_processor):
 def test_more_tokens_than_the_context_are_warned_of(saved, folder):
     hf.LlamaConfig(**DECODER, max_position_embeddings=8).save_pretrained(folder / "llama")
     assert "config allows 8" in saved("llama --dry-run --tokens 9").to_markdown(notes=False)
+
+
+def test_an_image_becomes_as_many_tokens_as_there_are_queries(saved, run, folder):
+    parts = {"vision_config": VISION, "qformer_config": TINY, "text_config": {"model_type": "llama", **DECODER}}
+    config = hf.Blip2Config(**parts, num_query_tokens=3, image_token_index=1)
+    config.architectures = ["Blip2ForConditionalGeneration"]
+    config.save_pretrained(folder / "blip")
+    rows = saved("blip --tokens 5 --no-timing").to_dataframe().set_index("module").macs
+    assert rows["language_model.lm_head"] == (3 + 5) * 32 * 120
+    assert "needs an image" in run("blip --image none --dry-run")[2]
+
+
+def test_a_generation_says_that_it_has_no_image(saved, folder):
+    parts = {"vision_config": hf.CLIPVisionConfig(**VISION), "text_config": hf.LlamaConfig(**DECODER)}
+    hf.LlavaConfig(**parts, architectures=["LlavaForConditionalGeneration"]).save_pretrained(folder / "llava")
+    assert "no image is encoded" in saved("llava --generate 2 --tokens 4 --dry-run").to_markdown(notes=False)
+
+
+def test_a_length_beside_given_ids_is_refused(run, folder):
+    hf.LlamaConfig(**DECODER).save_pretrained(folder / "llama")
+    assert "--tokens does not apply" in run("llama --dry-run -i 1x5 --tokens 9")[2]
