@@ -1,5 +1,6 @@
 """Weights from a file, read without running any of its code."""
 
+import argparse
 import copy
 import pickle
 import re
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.serialization import get_safe_globals, safe_globals
 
 from ..errors import OptionError
 from ..records.notes import Note
@@ -23,7 +25,12 @@ def _read(path: Path) -> object:
     is_safetensors = path.suffix.lower() == ".safetensors"
     load_file = require("safetensors.torch", "safetensors").load_file if is_safetensors else None
     try:
-        return load_file(path) if load_file else torch.load(path, map_location="cpu", weights_only=True)
+        if load_file:
+            return load_file(path)
+        # Many training scripts save their options beside the weights. That class holds only attributes.
+        allowed: list[Any] = [] if argparse.Namespace in get_safe_globals() else [argparse.Namespace]
+        with safe_globals(allowed):
+            return torch.load(path, map_location="cpu", weights_only=True)
     # Each reader has its own errors for a damaged file.
     except Exception as error:
         held = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
@@ -31,6 +38,10 @@ def _read(path: Path) -> object:
             raise OptionError(
                 f"{path} holds more than weights ({held[1]}), and opening it could run its code. "
                 "Save model.state_dict(), or, if you trust the file, load it in a factory."
+            ) from None
+        if "TorchScript" in str(error):
+            raise OptionError(
+                f"{path} is a TorchScript program, which holds code. If you trust it, call torch.jit.load in a factory."
             ) from None
         raise OptionError(f"{path} is damaged, or is neither safetensors nor a file of torch.save.") from error
 

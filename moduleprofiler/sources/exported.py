@@ -7,7 +7,7 @@ import torch
 from ..capture.execution import Arguments
 from ..errors import OptionError
 from .request import Request
-from .subject import Subject
+from .subject import Subject, warning
 
 
 def from_exported(path: str, request: Request) -> Subject:
@@ -23,4 +23,6 @@ def from_exported(path: str, request: Request) -> Subject:
         args, kwargs = program.example_inputs
         return tuple(args), dict(kwargs)
 
-    return Subject(program.module(), default_inputs if program.example_inputs else None)
+    frozen = "An exported program keeps the mode that it was exported in, so --train changes no dropout or batch norm."
+    notes = [warning("exported-mode", frozen)] if request.train else []
+    return Subject(program.module(), default_inputs if program.example_inputs else None, notes=notes)

@@ -91,6 +91,9 @@ def from_factory(source: str, request: Request) -> Subject:
     if not is_function and not callable(held):
         raise InputError(f"{source} gave several models. Return (models, function), with a function that runs them.")
 
+    if is_function and request.inputs and not inspect.signature(given[0]).parameters:
+        raise OptionError(f"{source} gave a function without arguments, so --input does not apply.")
+
     def default_inputs(request: Request) -> Arguments:
         if (request.batch or 1) != 1:
             raise OptionError(f"{source} makes its own inputs, so --batch and --largest cannot change them.")

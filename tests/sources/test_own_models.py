@@ -129,7 +129,7 @@ def test_an_exported_program_needs_trust(run, saved):
     [
         ("nets.py:sized -i 3x8", "--arg NAME=VALUE"),
         ("nets.py:sized --arg width=2 --arg depth=3", "takes width, bias, act"),
-        ("nets.py:sized --arg width=2 --checkpoint object.pt", "holds more than weights (argparse.Namespace)"),
+        ("nets.py:sized --arg width=2 --checkpoint object.pt", "holds more than weights (argparse.ArgumentTypeError)"),
         ("nets.py:sized --arg width=2 --checkpoint other.safetensors", "lacks 0.weight, 0.bias. It has fc instead"),
         ("nets.py:sized --arg width=2 --checkpoint wide.pt", "size mismatch for 0.weight"),
         ("nets.py:sized --arg width=2 --checkpoint nets.py", "is damaged, or"),
@@ -141,7 +141,7 @@ def test_an_exported_program_needs_trust(run, saved):
     ],
 )
 def test_errors_name_their_cause(run, line, message):
-    torch.save({"settings": argparse.Namespace()}, "object.pt")
+    torch.save({"settings": argparse.ArgumentTypeError()}, "object.pt")
     torch.save(nn.Sequential(nn.Linear(8, 3)).state_dict(), "wide.pt")
     save_file({"fc": torch.ones(1)}, "other.safetensors")
     status, _, err = run(line)
@@ -158,3 +158,27 @@ def test_a_module_that_checks_its_version_loads():
     save_file({"weight": torch.full((1, 1), 3.0)}, "w.safetensors")
     load_checkpoint(model := Versioned(1, 1, bias=False), "w.safetensors")
     assert model.weight.item() == 3
+
+
+def test_a_checkpoint_may_hold_its_scripts_options(folder):
+    trained, fresh, allowed = nn.Linear(2, 3), nn.Linear(2, 3), set(torch.serialization.get_safe_globals())
+    torch.save({"model": trained.state_dict(), "args": argparse.Namespace(lr=0.1)}, folder / "run.pth")
+    load_checkpoint(fresh, str(folder / "run.pth"))
+    assert torch.equal(fresh.weight, trained.weight)
+    assert set(torch.serialization.get_safe_globals()) == allowed
+
+
+@pytest.mark.filterwarnings("ignore:.*(torch.jit|TorchScript)")
+def test_a_scripted_model_is_not_called_damaged(run):
+    torch.jit.script(nn.Linear(2, 3)).save("scripted.pt")
+    assert "is a TorchScript program" in run("own.py:build -i 1x8 --checkpoint scripted.pt")[2]
+
+
+def test_training_an_exported_program_warns_of_its_mode(saved):
+    torch.export.save(torch.export.export(nn.Linear(6, 4), (torch.ones(3, 6),)), "m.pt2")
+    assert "mode that it was exported in" in saved("m.pt2 --trust-pt2 --train --no-timing").to_markdown(notes=False)
+
+
+def test_a_function_without_arguments_takes_no_input(run, folder):
+    (folder / "pair.py").write_text("import torch\ndef build(): return {'a': torch.nn.ReLU()}, lambda: None")
+    assert "--input does not apply" in run("pair.py:build -i 3x4")[2]
