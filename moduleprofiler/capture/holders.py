@@ -21,6 +21,10 @@ _Path = tuple[str, ...]
 class Holder(nn.Module):
     """A root that is never called. Its modules do not know of it, so making one changes nothing."""
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # One of the models may be named "training", and torch would take the flag for a new model of that name.
+        (object.__setattr__ if name == "training" else nn.Module.__setattr__)(self, name, value)
+
 
 def _items(value: Any) -> list[tuple[object, object]]:
     """Read without running the object's own code: a property may build or load a model."""
@@ -89,6 +93,7 @@ def as_model(model: object) -> nn.Module:
             "Pass the model, or a dict of models such as {'unet': unet, 'vae': vae}."
         )
     root = _named_holder("Models" if is_plain else type(model).__name__)
+    root.training = any(part.training for _, part in parts if isinstance(part, nn.Module))
     for path, part in parts if is_plain else _without_aliases(parts):
         parent: Any = root
         for key in path[:-1]:
@@ -97,5 +102,4 @@ def as_model(model: object) -> nn.Module:
         places = parent._modules if isinstance(part, nn.Module) else parent._parameters
         if places.setdefault(path[-1], part) is not part:
             raise InputError(f"Two of the models would both be named {'.'.join(path)!r}. Rename one.")
-    root.training = any(part.training for _, part in parts if isinstance(part, nn.Module))
     return root

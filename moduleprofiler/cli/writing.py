@@ -13,10 +13,16 @@ from ..report.view import View
 from .options import Output
 
 
-def _print(content: str | bytes) -> None:
+def _print(content: str | bytes, encoding: str = "utf-8") -> None:
+    if not hasattr(sys.stdout, "buffer"):
+        # As in a notebook, or under redirect_stdout.
+        if isinstance(content, bytes):
+            raise OptionError("Standard output takes only text here. Write this format to a file with -o.")
+        sys.stdout.write(content)
+        return
     try:
         sys.stdout.flush()
-        sys.stdout.buffer.write(content.encode("utf-8") if isinstance(content, str) else content)
+        sys.stdout.buffer.write(content.encode(encoding, "replace") if isinstance(content, str) else content)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python would complain again when it flushes at exit.
@@ -45,6 +51,6 @@ def write(result: Exportable, view: dict[str, Any], output: Output, preface: Exp
         if name == "text":
             console = console_options()
             before = "" if preface is None else f"{preface.to_text(**console)}\n"
-            _print((before + result.to_text(**console, **view)).encode(console["encoding"], "replace"))
+            _print(before + result.to_text(**console, **view), console["encoding"])
         else:
             _print(result.export(name, **chosen(name)))

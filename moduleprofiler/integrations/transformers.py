@@ -1,6 +1,7 @@
 """Profile a step of the Hugging Face `Trainer`."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Iterator
 from typing import Any
@@ -32,6 +33,8 @@ class ProfilerCallback(OneStep, TrainerCallback):  # type: ignore[misc]
         """The Trainer tells no callback of an exception, which would leave the recording on for ever."""
         method, was_own = getattr(owner, name), name in vars(owner)
 
+        # A scheduler marks the optimizer's step, and warns if its mark is gone.
+        @functools.wraps(method)
         def guarded(*args: Any, **kwargs: Any) -> Any:
             try:
                 return method(*args, **kwargs)

@@ -59,3 +59,9 @@ def test_slots_and_named_tuples():
 def test_what_holds_no_model_is_refused(given, message):
     with pytest.raises(InputError, match=message):
         as_model(given)
+
+
+def test_a_model_may_be_named_training():
+    model, x = nn.Linear(4, 3), torch.ones(5, 4)
+    report = ModuleProfiler(timing=False).profile_call({"training": model}, lambda: model(x))
+    assert report.to_dataframe().set_index("module").macs["training"] == 5 * 4 * 3

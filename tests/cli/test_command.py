@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import io
 import json
@@ -194,3 +195,10 @@ def test_capitals_in_formats_and_columns(run):
 def test_an_extra_column_with_a_missing_value_is_still_numbers(run):
     out = run("--extra Acc=9.5,76.1,n/a --columns MACs,acc --sort-by ACC -f csv", SAMPLE, SAMPLE, SAMPLE)[1]
     assert [row["Acc"] for row in csv.DictReader(io.StringIO(out))] == ["76.1", "9.5", ""]
+
+
+def test_standard_output_may_take_only_text(run):
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        status = run("own.py:build -i 3x8 --no-timing")[0]
+        refusal = run("own.py:build -i 3x8 --no-timing -f excel")[2]
+    assert (status, "MACs: 120" in out.getvalue(), "to a file with -o" in refusal) == (0, True, True)

@@ -8,7 +8,7 @@ import transformers as hf
 from torch import nn
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
-from moduleprofiler import OptionError, ProfilerError, load
+from moduleprofiler import ModuleProfiler, OptionError, ProfilerError, load
 from moduleprofiler.integrations import lightning as for_lightning
 from moduleprofiler.integrations import transformers as for_transformers
 
@@ -118,3 +118,11 @@ def test_only_rank_zero_writes(tmp_path):
 def test_a_wrong_file_is_refused_before_training():
     with pytest.raises(OptionError, match="Unknown extension"):
         for_lightning.ProfilerCallback(output="step.odt")
+
+
+@both
+@pytest.mark.filterwarnings("error:.*has been overridden")
+def test_the_first_step_has_the_optimizers_time_and_upsets_no_scheduler(train, callback, tmp_path):
+    watcher = callback(step=1, profiler=ModuleProfiler(timing=True))
+    train(tmp_path, [watcher])
+    assert watcher.report.data.optimizer_time_ms > 0
