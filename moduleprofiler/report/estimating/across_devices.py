@@ -59,7 +59,7 @@ def _with_like_units(table: Table) -> Table:
             alike = [f.key for f in table.fields if f.format and f.format.quantity is field.format.quantity]
             values = (row.values.get(key) for row in table.rows for key in alike if key != "optimizer_ms")
             field = replace(field, format=column_format(field.format.quantity, values, resolve_smallest=True))
-        fields.append(replace(field, to_text=lambda fits: "yes" if fits else "no") if field.key == "fits" else field)
+        fields.append(field)
     return replace(table, fields=fields)
 
 
