@@ -48,11 +48,14 @@ def interrupt_at(number):
             sent.append(True)
             signal.raise_signal(signal.SIGINT)
 
+    # A process started in the background ignores the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.setprofile(tracer)
     try:
         yield SimpleNamespace(sent=sent, calls=calls)
     finally:
         sys.setprofile(None)
+        signal.signal(signal.SIGINT, previous)
 
 
 def run(profiler, model, x, optimizer):
