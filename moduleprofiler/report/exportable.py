@@ -2,13 +2,13 @@
 
 import abc
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..document.document import Document
 from ..errors import unknown_choice
-from ..exporters import registry
-from ..exporters.files import write_file
 from ..views.options import OPTION_NAMES, as_switch
+
+if TYPE_CHECKING:
+    from ..document.document import Document
 
 Path = str | os.PathLike[str]
 
@@ -20,11 +20,14 @@ class Exportable(abc.ABC):
     """
 
     @abc.abstractmethod
-    def document(self, **options: Any) -> Document:
+    def document(self, **options: Any) -> "Document":
         """The format-independent document that exporters see."""
 
     def export(self, format: str, path: Path | None = None, **options: Any) -> Any:
         """Render in a built-in or registered format. Returns text, or bytes for a binary format."""
+        from ..exporters import registry
+        from ..exporters.files import write_file
+
         exporter = registry.exporter_named(format)
         own = exporter.option_names()
         for name in options:
@@ -41,6 +44,8 @@ class Exportable(abc.ABC):
 
     def save(self, path: Path, **options: Any) -> None:
         """Write a file in the format that its extension names. A report's `.json` can be loaded again."""
+        from ..exporters import registry
+
         self.export(registry.exporter_for(path).name, path, **options)
 
     def to_dict(self) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import os
 from typing import Any
 
 from ..errors import ReportFileError
-from ..records.saving import opened, read_json, reading
 
 # kind: (module, class). Each class has `from_saved(raw)`.
 _KINDS = {
@@ -27,6 +26,8 @@ _KINDS = {
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a report, or any other result, that `save("name.json")` wrote. It does not need torch."""
+    from ..records.saving import opened, read_json, reading
+
     source = repr(os.fspath(path))
     raw = opened(read_json(path, source), source)
     if raw["kind"] not in _KINDS:
