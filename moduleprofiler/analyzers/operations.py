@@ -26,6 +26,7 @@ from .rules import Rules
 
 # The host waits for this one, so it has a line although it moves nothing.
 _READS_A_NUMBER = "aten::_local_scalar_dense"
+_MOST_WAITING = 4096
 _SENT = {"communicated_bytes": "communicated_bytes"}
 _BACKWARD = {"backward_macs": "macs", "backward_flops": "flops", **_SENT}
 # By phase: the amount that each column of the module table takes from an operator's record.
@@ -43,12 +44,12 @@ class _Tally:
     # For each input of the first call: its memory, and the tally that last wrote it.
     storages: Sequence[int]
     sources: list[int | None]
-    calls: int = 0
-    macs: int = 0
-    flops: int = 0
-    read_bytes: int = 0
-    written_bytes: int = 0
-    communicated_bytes: int = 0
+    calls: int
+    macs: int
+    flops: int
+    read_bytes: int
+    written_bytes: int
+    communicated_bytes: int
 
 
 class OperationAnalyzer(Analyzer):
@@ -57,6 +58,9 @@ class OperationAnalyzer(Analyzer):
         self._rules, self._shares = rules, shares
         self._tallies: dict[tuple[int, Phase, Form, bool], _Tally] = {}
         self._writers: dict[int, int] = {}
+        # Each kernel leaves the caches cold, so calls wait here, with the memory that they read and wrote, and are
+        # tallied many at a time.
+        self._waiting: list[tuple[int, Phase, Price, Sequence[int], Sequence[int]]] = []
         self._decompositions = Decompositions()
         # For each open module, whether its own rule prices it. A rule covers all that runs inside.
         self._ruled: list[bool] = []
@@ -79,7 +83,8 @@ class OperationAnalyzer(Analyzer):
         if output is not FAILED and (place := self._position.locate()) is not None:
             shapes = (tuple(map(shape_of, tensors_in(values))) for values in ((args, kwargs), output))
             form = form_with(f"rule::{node.type}", next(shapes), next(shapes))
-            self._add(node.index, place[0], Price(form, self._rules.price_module(node.module, args, kwargs, output)))
+            price = Price(form, self._rules.price_module(node.module, args, kwargs, output))
+            self._waiting.append((node.index, place[0], price, (), ()))
 
     def operator_ran(self, operator: Operator, call: Call) -> None:
         name = operator.name
@@ -106,27 +111,31 @@ class OperationAnalyzer(Analyzer):
                     rules.backward_product(price.cost) if phase == BACKWARD else rules.forward_product(name, price.cost)
                 )
                 price = price if cost is price.cost else price._replace(cost=cost)
-        self._add(row, phase, price, call)
+        self._waiting.append((row, phase, price, call.input_storages, call.output_storages))
+        if len(self._waiting) >= _MOST_WAITING:
+            self._tallied()
 
-    def _add(self, row: int, phase: Phase, price: Price, call: Call | None = None) -> None:
-        form, cost, read, written, communicated = price
-        tally = self._tallies.get(key := (row, phase, form, cost is not None))
-        if tally is None:
-            storages = call.input_storages if call else ()
-            tally = self._tallies[key] = _Tally(len(self._tallies), storages, [*map(self._writers.get, storages)])
-        tally.calls += 1
-        if cost is not None:
-            tally.macs += cost.macs
-            tally.flops += cost.flops
-        tally.read_bytes += read
-        tally.written_bytes += written
-        tally.communicated_bytes += communicated
-        for storage in call.output_storages if call else ():
-            self._writers[storage] = tally.order
+    def _tallied(self) -> dict[tuple[int, Phase, Form, bool], _Tally]:
+        tallies, writers, waiting, self._waiting = self._tallies, self._writers, self._waiting, []
+        for row, phase, (form, cost, read, written, sent), inputs, outputs in waiting:
+            macs, flops = (0, 0) if cost is None else (cost.macs, cost.flops)
+            if (tally := tallies.get(key := (row, phase, form, cost is not None))) is None:
+                sources = [*map(writers.get, inputs)]
+                tally = tallies[key] = _Tally(len(tallies), inputs, sources, 1, macs, flops, read, written, sent)
+            else:
+                tally.calls += 1
+                tally.macs += macs
+                tally.flops += flops
+                tally.read_bytes += read
+                tally.written_bytes += written
+                tally.communicated_bytes += sent
+            for storage in outputs:
+                writers[storage] = tally.order
+        return tallies
 
     @property
     def saw_backward(self) -> bool:
-        return any(key[1] == BACKWARD for key in self._tallies)
+        return any(key[1] == BACKWARD for key in self._tallied())
 
     def records(self, weights: set[int]) -> list[OperatorRecord]:
         """`weights` holds the memory of the parameters and buffers."""
@@ -157,7 +166,7 @@ class OperationAnalyzer(Analyzer):
                     ]
                 ),
             }
-            for (row, phase, form, counted), tally in sorted(self._tallies.items(), key=lambda item: item[0][0])
+            for (row, phase, form, counted), tally in sorted(self._tallied().items(), key=lambda item: item[0][0])
         ]
 
     def result(self) -> Measured:
@@ -165,7 +174,7 @@ class OperationAnalyzer(Analyzer):
         columns = {name: [0] * len(self._tree) for name in names}
         unknown: Counter[tuple[int, str]] = Counter()
         in_optimizer: dict[str, None] = {}
-        for (row, phase, form, counted), tally in self._tallies.items():
+        for (row, phase, form, counted), tally in self._tallied().items():
             for column, amount in _AMOUNTS[phase].items():
                 if column in columns:
                     columns[column][row] += getattr(tally, amount)

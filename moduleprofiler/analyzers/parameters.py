@@ -93,8 +93,10 @@ def is_frozen_script(module: nn.Module | None) -> bool:
 
 
 def _holding(tensor: torch.Tensor, is_parameter: bool) -> Holding:
-    holding = Holding(tensor, tensor.numel(), bytes_of(tensor), tensor.dtype, is_parameter, tensor.requires_grad)
-    if not tensor.__dict__ and is_ordinary(tensor):
+    is_usual = not tensor.__dict__ and is_ordinary(tensor) and not tensor.is_quantized
+    size = tensor.nbytes if is_usual else bytes_of(tensor)
+    holding = Holding(tensor, tensor.numel(), size, tensor.dtype, is_parameter, tensor.requires_grad)
+    if is_usual:
         return holding
     # bitsandbytes packs two weights to a byte, and keeps the true shape and the scales beside them.
     if (state := getattr(tensor, "quant_state", None)) is not None and getattr(state, "shape", None) is not None:
@@ -124,7 +126,8 @@ def _registered(node: Node) -> list[Holding]:
         (False, torch_private.buffer_slots(module)),
     ):
         for _, tensor in slots.items():
-            if tensor is not None and not isinstance(tensor, torch_private.LAZY_TENSORS):
+            # `isinstance` would ask Parameter's metaclass, in Python.
+            if tensor is not None and not issubclass(type(tensor), torch_private.LAZY_TENSORS):
                 found.append(_holding(tensor, is_parameter))
     return found
 

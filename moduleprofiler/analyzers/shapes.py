@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from operator import attrgetter
 from typing import Any, TypeGuard
 
 from torch import Tensor, strided
@@ -20,6 +21,7 @@ from .analyzer import Analyzer, Measured
 
 # An argument may grow with every call. Past this many shapes in a row, long lists are cut.
 _MOST_SHAPES, _SHORT_LIST = 10_000, 4
+_SIZE, _ONLY_PLAIN = attrgetter("shape"), frozenset({Tensor})
 
 
 def _argument_names(node: Node, count: int) -> list[str]:
@@ -48,6 +50,14 @@ def _is_one_tensor(output: Any) -> TypeGuard[Tensor]:
     return is_plain and not torch_private.in_function_transform()
 
 
+class _Interned(dict[Any, Shape]):
+    """One tuple for each shape, since a key-value cache repeats one thousands of times."""
+
+    def __missing__(self, size: Any) -> Shape:
+        shape = self[size] = tuple(size)
+        return shape
+
+
 class ShapeAnalyzer(Analyzer):
     def __init__(self, tree: ModuleTree, position: Position, shares: Shares) -> None:
         super().__init__(tree, position)
@@ -60,13 +70,15 @@ class ShapeAnalyzer(Analyzer):
         self._output_bytes = [0] * len(tree)
         self._incoming: dict[tuple[int, CallShapes], None] = {}
         self._outgoing: dict[tuple[int, CallShapes], None] = {}
-        self._interned: dict[Shape, Shape] = {}
+        self._interned = _Interned().__getitem__
 
     def _shapes(self, tensors: list[Any]) -> CallShapes:
-        if len(tensors) == 1:
-            return (shape_of(tensors[0]),)
-        # A key-value cache repeats one shape thousands of times.
-        return tuple([self._interned.setdefault(shape, shape) for shape in map(shape_of, tensors)])
+        if _ONLY_PLAIN.issuperset(map(type, tensors)):
+            try:
+                return tuple(map(self._interned, map(_SIZE, tensors)))
+            except RuntimeError:  # A nested tensor has no size.
+                pass
+        return tuple(map(self._interned, map(shape_of, tensors)))
 
     def _by_row(self, calls: dict[tuple[int, CallShapes], None]) -> list[tuple[CallShapes, ...]]:
         rows: list[list[CallShapes]] = [[] for _ in self.calls]
@@ -77,25 +89,27 @@ class ShapeAnalyzer(Analyzer):
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if torch_private.current_autograd_node() is not None:
             return  # A checkpoint is recomputing.
-        row, arguments = node.index, (args, kwargs) if kwargs else args[0] if len(args) == 1 else args
+        row = node.index
         self.calls[row] += 1
-        if type(arguments) is Tensor:
-            tensors = [arguments]
-        elif self._listed[row] < _MOST_SHAPES:
+        if self.inputs is None:
+            self.inputs = _describe_inputs(node, args, kwargs)
+        if len(args) == 1 and type(only := args[0]) is Tensor and not kwargs and not only.is_nested:
+            self._incoming[row, (self._interned(only.shape),)] = None
+            return
+        arguments = (*args, *kwargs.values())
+        if self._listed[row] < _MOST_SHAPES:
             tensors = tensors_in(arguments)
         elif len(tensors := first_in(arguments, _SHORT_LIST + 1)) > _SHORT_LIST:
             tensors, self._cut[row] = tensors[:_SHORT_LIST], None
         if (key := (row, self._shapes(tensors))) not in self._incoming:
             self._incoming[key] = None
             self._listed[row] += len(tensors)
-        if self.inputs is None:
-            self.inputs = _describe_inputs(node, args, kwargs)
 
     def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
         if output is FAILED or torch_private.current_autograd_node() is not None:
             return
         if _is_one_tensor(output) and not self._shares:
-            self._outgoing[node.index, (tuple(output.shape),)] = None
+            self._outgoing[node.index, (self._interned(output.shape),)] = None
             self._output_bytes[node.index] += min(output.nbytes, output.untyped_storage().nbytes())
         else:
             tensors = tensors_in(output)

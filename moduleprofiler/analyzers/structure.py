@@ -1,6 +1,5 @@
 """Names, types and short descriptions."""
 
-import re
 from typing import Any
 
 import torch
@@ -61,19 +60,21 @@ def _parts(module: Any) -> list[str]:
 
 
 def _fallback(module: Any, scripted: bool) -> list[str]:
-    weight = dict(torch_private.parameter_slots(module).items()).get("weight")
-    if weight is not None:
-        return [format_shape(tuple(weight.shape))]
+    for name, weight in torch_private.parameter_slots(module).items():
+        if name == "weight" and weight is not None:
+            return [format_shape(tuple(weight.shape))]
     return (
         []
         if scripted or type(module).extra_repr is nn.Module.extra_repr or torch_private.children_of(module)
-        else [re.sub(r"inplace=(True|False)", "", module.extra_repr())]
+        else [module.extra_repr().replace("inplace=True", "").replace("inplace=False", "")]
     )
 
 
 def describe(module: nn.Module | None) -> str:
     try:
-        text = "" if module is None else " ".join(", ".join(filter(None, _parts(module))).split()).strip(", ")
+        if module is None or not (parts := _parts(module)):
+            return ""
+        text = " ".join(", ".join(filter(None, parts)).split()).strip(", ")
     except Exception:  # A user's attribute or extra_repr may be anything, and a description is optional.
         return ""
     return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"

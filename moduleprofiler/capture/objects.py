@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import functools
+import itertools
 import sys
 import types
 from collections import OrderedDict, deque
@@ -16,6 +17,7 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, torch.Size
 # A model that refers to its trainer should not drag a whole data set in.
 OBJECT_HOPS = 4
 ABSENT = object()
+_FEW = 4
 _RECORD_CLASSES = {"SimpleNamespace", "Namespace", "UserDict", "UserList", "ChainMap"}
 _CONTAINERS = (OrderedDict, dict, list, tuple, set, frozenset, deque)
 
@@ -97,6 +99,26 @@ class _Enough(Exception):
     pass
 
 
+def _fields_of_flat_records(items: list[Any], seen: set[int]) -> list[Any] | None:
+    """The tensors of new, like objects that hold only tensors and atoms, in one sweep. None for any other list.
+
+    A key-value cache has such an object for each layer, and is passed to each layer.
+    """
+    kind: Any = type(items[0])
+    if kind in ATOMS or holder_of(kind) is not Holder.RECORD or slots_of(kind) or len(set(map(type, items))) > 1:
+        return None
+    try:
+        attributes = map(object.__getattribute__, items, itertools.repeat("__dict__"))
+        fields = [f for f in itertools.chain.from_iterable(map(dict.values, attributes)) if type(f) not in ATOMS]
+    except (AttributeError, TypeError):
+        return None
+    ids = set(map(id, items))
+    if len(ids) < len(items) or not seen.isdisjoint(ids) or not {Tensor}.issuperset(map(type, fields)):
+        return None
+    seen |= ids
+    return fields
+
+
 def _collect(values: Iterable[Any], take: Callable[[Any], None], modules: bool, seen: set[int], hops: int) -> None:
     for value in values:
         kind = type(value)
@@ -110,7 +132,8 @@ def _collect(values: Iterable[Any], take: Callable[[Any], None], modules: bool, 
                 take(value)
             elif holder is Holder.CONTAINER:
                 seen.add(id(value))
-                _collect(items_of(value), take, modules, seen, hops)
+                flat = _fields_of_flat_records(value, seen) if kind is list and hops and len(value) > _FEW else None
+                _collect(items_of(value) if flat is None else flat, take, modules, seen, hops)
             elif holder is Holder.RECORD and hops:
                 seen.add(id(value))
                 fields = [field for field in (attributes_of(value) or {}).values() if type(field) not in ATOMS]

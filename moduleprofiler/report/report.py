@@ -7,15 +7,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from ..errors import OptionError
-from ..exporters.files import write_file
 from ..records.data import ProfileData
 from ..records.measures import Latency, Memory, Rates, Uncounted
-from ..records.saving import from_plain, to_plain
-from ..views import context
 from ..views.options import ViewOptions
 from .exportable import Path
 from .loading import load
-from .other_tools.recount import Recount
 from .view import View
 
 if TYPE_CHECKING:
@@ -25,6 +21,7 @@ if TYPE_CHECKING:
     from .estimating.across_devices import Estimates
     from .estimating.estimate import Estimate
     from .estimating.utilization import Utilization
+    from .other_tools.recount import Recount
 
 __all__ = ["Report", "load"]
 
@@ -38,6 +35,8 @@ class Report(View):
     @classmethod
     def from_saved(cls, raw: dict[str, Any]) -> "Report":
         """The report whose `to_dict()` this is."""
+        from ..records.saving import from_plain
+
         return cls(from_plain(raw))
 
     @property
@@ -88,6 +87,8 @@ class Report(View):
     @property
     def notes(self) -> list[str]:
         """Caveats, such as a noisy measurement or a fused layer."""
+        from ..views import context
+
         return [*(note.text for note in self._data.notes), *filter(None, [context.uncounted_text(self._data)])]
 
     @property
@@ -122,8 +123,10 @@ class Report(View):
         forward = (self.macs / amount, self.flops / amount)
         return Rates(unit, amount, *forward, typical, slow, factor, slow_factor, self._data.step_flops / amount)
 
-    def as_counted_by(self, tool: str) -> Recount:
+    def as_counted_by(self, tool: str) -> "Recount":
         """The total that `"fvcore"` or `"thop"` would give, as `.total`, and by operator why it is not the MACs."""
+        from .other_tools.recount import Recount
+
         return Recount(self._data, tool)
 
     @overload
@@ -152,6 +155,8 @@ class Report(View):
 
     def to_chrome_trace(self, path: Path | None = None) -> str:
         """A trace for Perfetto or chrome://tracing, with operators inside their modules. It needs `kernels=True`."""
+        from ..exporters.files import write_file
+
         if self._data.trace is None:
             raise OptionError("This report has no trace. Profile with ModuleProfiler(kernels=True), or --kernels.")
         tracks = {track: number for number, track in enumerate(dict.fromkeys(e.track for e in self._data.trace))}
@@ -171,6 +176,8 @@ class Report(View):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, in strict JSON types. `"modules"` maps each module's name to its row."""
+        from ..records.saving import to_plain
+
         return to_plain(self._data)
 
     def __eq__(self, other: object) -> bool:

@@ -4,34 +4,23 @@ import functools
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ..document.document import Document, Explorer
 from ..document.numbers import Quantity, format_amount
-from ..document.table import Table
-from ..findings.finding import Finding
-from ..findings.rules import findings_of
 from ..records.columns import Column
 from ..records.data import ProfileData, Record
-from ..records.saving import plain_records, to_plain
-from ..views import context, measures, plots
-from ..views.architecture import architecture_records, architecture_table
-from ..views.display import presented
-from ..views.fields import data_table
-from ..views.frames import to_frame
-from ..views.hiding import warn_of_unmatched
-from ..views.modules.outline import Outline
-from ..views.modules.tables import USUAL_COLUMNS, module_records, module_table
-from ..views.operator_tables import Listing, chosen_listing, listing, listing_table, shown_columns
 from ..views.options import ViewOptions
-from ..views.page.explorer import explorer_of
-from ..views.page.head import advice_of
-from ..views.page.page import page_of
-from ..views.record_rows import unhidden
 from .exportable import Exportable
 
+# Views and findings take longer to import than a count takes to run, so each method imports what it uses.
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from ..document.document import Document, Explorer
+    from ..document.table import Table
+    from ..findings.finding import Finding
+    from ..views.modules.outline import Outline
+    from ..views.operator_tables import Listing
 
 
 class View(Exportable):
@@ -47,6 +36,8 @@ class View(Exportable):
         return chosen
 
     def _with(self, options: dict[str, Any]) -> "View":
+        from ..views.hiding import warn_of_unmatched
+
         if not options:
             return self
         chosen = self._options.updated(options)
@@ -59,16 +50,24 @@ class View(Exportable):
         """Another view of the same data. A subclass that has more to it overrides this."""
         return View(self._data, options)
 
-    def findings(self) -> list[Finding]:
+    def findings(self) -> "list[Finding]":
         """What is worth changing, the most valuable first."""
+        from ..findings.rules import findings_of
+
         return findings_of(self._data)
 
     @functools.cached_property
-    def _outline(self) -> Outline:
+    def _outline(self) -> "Outline":
+        from ..views.modules.outline import Outline
+
         return Outline(self._data.modules)
 
     @functools.cached_property
-    def _table(self) -> Table:
+    def _table(self) -> "Table":
+        from ..views.architecture import architecture_table
+        from ..views.modules.tables import module_table
+        from ..views.operator_tables import chosen_listing, listing_table
+
         if self._options.table == "modules":
             return module_table(self._data, self._outline, self._options)
         if self._options.table == "architecture":
@@ -76,6 +75,11 @@ class View(Exportable):
         return listing_table(self._data, chosen_listing(self._data, self._options), self._options)
 
     def _records(self) -> tuple[list[Record], list[Column]]:
+        from ..views.architecture import architecture_records
+        from ..views.modules.tables import module_records
+        from ..views.operator_tables import chosen_listing, shown_columns
+        from ..views.record_rows import unhidden
+
         data, options = self._data, self._options
         if options.table == "architecture":
             records, columns = architecture_records(data, options)
@@ -90,6 +94,8 @@ class View(Exportable):
 
     def to_dataframe(self) -> "pd.DataFrame":
         """One row for each module. If the view chooses rows, those rows with the totals that documents show."""
+        from ..views.frames import to_frame
+
         return to_frame(*self._records())
 
     def plot(
@@ -105,6 +111,7 @@ class View(Exportable):
             **options: Those of `view`, such as `top` and `depth`.
         """
         from ..exporters.figures import draw
+        from ..views import plots
 
         chosen = self._options.updated(options)
         chosen = replace(chosen, table="modules") if chosen.table == "architecture" else chosen
@@ -113,6 +120,8 @@ class View(Exportable):
         return draw(replace(chart, title=chosen.caption or f"{chosen.title or self._data.name}: {chart.title}"), ax)
 
     def _plain(self) -> dict[str, Any]:
+        from ..records.saving import plain_records, to_plain
+
         if not self._options.chooses_data:
             return to_plain(replace(self._data, name=self._options.title or self._data.name))
         records, columns = self._records()
@@ -120,27 +129,37 @@ class View(Exportable):
         table = {row[columns[0].name]: row for row in rows} if self._options.table == "modules" else rows
         return {"name": self._data.name, self._options.table: table, "notes": self._table.notes}
 
-    def _data_table(self) -> Table:
+    def _data_table(self) -> "Table":
+        from ..views import context
+        from ..views.fields import data_table
+        from ..views.modules.tables import USUAL_COLUMNS
+
         records, columns = self._records()
         table = data_table(self._options.table.capitalize(), columns, records)
         usual = USUAL_COLUMNS if self._options.table == "modules" and self._options.columns is None else ()
         return replace(table, batch=context.batch_of(self._data), usual=usual)
 
-    def _explorer(self) -> Explorer | None:
+    def _explorer(self) -> "Explorer | None":
+        from ..views.page.explorer import explorer_of
+
         if self._options.table == "architecture":
             return None
         return explorer_of(self._data, self._outline, self._options, self._table)
 
-    def _other_listings(self) -> dict[str, Listing]:
+    def _other_listings(self) -> "dict[str, Listing]":
+        from ..views.operator_tables import listing
+
         names = ("operators", *(["kernels"] if self._data.kernels else []), "collectives")
         listings = {name: listing(self._data, name) for name in names if name != self._options.table}
         return {name: whole for name, whole in listings.items() if whole.records or name == "operators"}
 
-    def _appendices(self) -> list[Table]:
+    def _appendices(self) -> "list[Table]":
+        from ..views.fields import data_table
+
         listings = self._other_listings().items()
         return [data_table(name.capitalize(), whole.columns.values(), whole.records) for name, whole in listings]
 
-    def _summaries(self) -> list[Table]:
+    def _summaries(self) -> "list[Table]":
         options = (ViewOptions(table=name, group_by=("operator",), top=15) for name in self._other_listings())
         return [replace(View(self._data, chosen)._table, notes=[]) for chosen in options]
 
@@ -153,7 +172,13 @@ class View(Exportable):
         subject = "module type" if options.group_by == ("type",) else options.table.removesuffix("s")
         return f"Cost of {options.title or data.name} by {subject}: {params} parameters and {macs} MACs."
 
-    def document(self, **options: Any) -> Document:
+    def document(self, **options: Any) -> "Document":
+        from ..document.document import Document
+        from ..views import context, measures, plots
+        from ..views.display import presented
+        from ..views.page.head import advice_of
+        from ..views.page.page import page_of
+
         view = self._with(options)
         data, chosen = view._data, view._options
         charted = ViewOptions() if chosen.table == "architecture" else chosen

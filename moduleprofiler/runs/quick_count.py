@@ -14,6 +14,7 @@ from ..capture.arguments import check_model, forward_workload
 from ..capture.dry_run.session import DryOptions
 from ..capture.dry_run.suitability import shapes_suffice
 from ..capture.objects import tensors_in
+from ..capture.restoring.switches import rare_collections
 from ..capture.tree import ModuleTree
 from ..capture.workload import Workload
 from ..records.notes import Note
@@ -50,7 +51,7 @@ def count(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
     workload = forward_workload(model, args, kwargs, NAMES)
     if _may_skip_kernels(workload):
         # If the fault is the model's own, the real run raises it.
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception), rare_collections:
             data = run_passes(workload, _DRY)
             if not any(note.code.startswith("dry-run") for note in data.notes):
                 return Report(data)

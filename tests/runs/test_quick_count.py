@@ -1,5 +1,7 @@
 import ctypes
 import functools
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -126,3 +128,20 @@ def test_code_that_writes_to_an_address_gets_real_memory():
     assert mp.count(model, torch.ones(3, 4)).macs == 3 * 4 * 5
     with pytest.raises(mp.MissingValueError, match="data_ptr"):
         mp.ModuleProfiler(dry_run=True).profile(model, torch.ones(3, 4))
+
+
+def test_a_count_imports_nothing_that_only_documents_need():
+    code = "import sys, torch, moduleprofiler as mp; mp.count(torch.nn.Linear(2, 2), torch.ones(2)).macs\n"
+    code += "print(*(name for name in sys.modules if name.startswith('moduleprofiler.')))"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "moduleprofiler.report.report" in loaded
+    assert not [name for name in loaded if name.split(".")[1] in ("findings", "estimates") or ".views.modules" in name]
+
+
+def test_more_calls_than_are_tallied_at_a_time():
+    layer = nn.Linear(2, 2, bias=False)
+    report = mp.count(
+        Net(lambda net, x: functools.reduce(lambda y, _: net.layer(y), range(4100), x), layer=layer), torch.ones(1, 2)
+    )
+    assert report.macs == 4100 * 4
+    assert [record["calls"] for record in report.data.operators] == [4100]

@@ -101,14 +101,17 @@ class Snapshot:
 
     def _walk(self, pending: list[Any]) -> list[Any]:
         """Remember the modules, tensors and containers that these values lead to, and return the other objects."""
-        seen, containers, objects = self._seen, self._containers, []
+        seen, containers, empty, objects = self._seen, self._containers, self._empty, []
         while pending:
-            # Each module has a dozen numbers and as many empty dicts of hooks, so these take short cuts.
-            values = [value for value in pending if type(value) not in ATOMS]
-            self._empty += [value for value in values if type(value) in _BUILT_IN and not value]
-            pending = []
-            for value in [value for value in values if type(value) not in _BUILT_IN or value]:
+            values, pending = pending, []
+            for value in values:
+                # Each module has a dozen empty dicts of hooks and as many numbers, so these take short cuts.
                 kind: Any = type(value)
+                if kind in _BUILT_IN and not value:
+                    empty.append(value)
+                    continue
+                if kind in ATOMS:
+                    continue
                 if kind is tuple:
                     pending += value
                     continue

@@ -59,6 +59,8 @@ class OperatorWatcher(torch_private.DispatchMode):
         self._aside, self._kept_whole, self._is_new = aside or Aside(), kept_whole, is_new
         self._listeners, self._before_write = tuple(listeners), handlers(listeners, "before_write")
         self._operator_ran: dict[Operator, Handlers] = {}
+        # By the id of the overload, which `describe` keeps alive. An overload's own hash runs in Python.
+        self._operators: dict[int, Operator] = {}
         self._pauses = self._execution.pauses
         self._saw_wrapper = False
         self._fake_mode = torch_private.active_fake_mode()
@@ -81,7 +83,7 @@ class OperatorWatcher(torch_private.DispatchMode):
             if hasattr(kind, "__tensor_flatten__"):
                 self._saw_wrapper = True
                 return NotImplemented  # The wrapper turns this into operators on its parts, which come back here.
-        operator = describe(func)
+        operator = self._operators.get(id(func)) or self._operators.setdefault(id(func), describe(func))
         if self._pauses is None:
             # Views cost nothing and are a third of all operators, so they just run.
             if operator.is_silent_view and operator.name not in self._kept_whole:
@@ -107,7 +109,7 @@ class OperatorWatcher(torch_private.DispatchMode):
         inputs = operands_in(args)
         if kwargs:
             inputs += operands_in(value for name, value in kwargs.items() if name not in operator.written)
-        call = Call(operator.name, operator.positions, args, kwargs, inputs, [], input_storages=storages_of(inputs))
+        call = Call(operator.name, operator.positions, args, kwargs, inputs, [], None, storages_of(inputs))
         if operator.written and self._before_write:
             for tensor in written_by(operator, call):
                 if not self._is_new(tensor):
@@ -116,10 +118,10 @@ class OperatorWatcher(torch_private.DispatchMode):
         result = self._execution.run(operator, call)
         call.outputs = [result] if type(result) is Tensor else operands_in((result,))
         call.result, call.output_storages = result, storages_of(call.outputs)
-        if operator not in self._operator_ran:
+        if (listening := self._operator_ran.get(operator)) is None:
             is_heard = not operator.is_silent_view or operator.name in self._kept_whole
-            self._operator_ran[operator] = handlers(self._listeners * is_heard, "operator_ran", operator)
-        for handler, gate in self._operator_ran[operator]:
+            listening = self._operator_ran[operator] = handlers(self._listeners * is_heard, "operator_ran", operator)
+        for handler, gate in listening:
             if gate:
                 handler(operator, call)
         return result
