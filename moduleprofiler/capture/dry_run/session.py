@@ -35,7 +35,10 @@ from .stand_ins import StandIns
 
 # How torch words it when code reads a meta tensor's values without an operator.
 _NO_VALUE = re.compile(r"\bmeta\b|unallocated storage|Cannot access data pointer", re.IGNORECASE)
-_WAY_OUT = "Profile it with real weights and without dry_run=True, or compute that value from the inputs or shapes."
+_WAY_OUT = (
+    "Profile it with real weights and without dry_run=True, target=, weights= or cache=, "
+    "or compute that value from the inputs or shapes."
+)
 # The most bytes, and floating-point elements, of a value that is followed: at first, and once a model has needed more.
 _AT_FIRST, _THOROUGH = (1 << 23, 1 << 16), (1 << 28, math.inf)
 
