@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,6 +27,7 @@ class Kind(enum.Enum):
     FINITE = "no value is infinite or NaN"
     ALL_KEPT = "every candidate passes the filters after the last product, which changes no MACs"
     ANY_MATCHING = "predictions are matched with targets in order"
+    BLANK_PICTURES = "pictures that go to NumPy after the last product are blank, which changes no MACs"
 
 
 class Assumption(NamedTuple):
@@ -126,6 +128,11 @@ class Assumptions:
             self._assume(mask, True, Kind.ALL_KEPT)
         return bool(unknown) and all(map(self._values.knows, unknown))
 
+    def blank_pictures(self, like: Tensor) -> Any:
+        """An array for the images that a pipeline returns."""
+        self._after_the_products(Kind.BLANK_PICTURES)
+        return np.zeros(like.shape, str(like.dtype).removeprefix("torch."))
+
     def _after_the_products(self, kind: Kind) -> None:
         self.rely_on([Assumption(kind, self._module())])
         self.first_filter = self._module() if self.first_filter is None else self.first_filter
@@ -138,4 +145,6 @@ class Assumptions:
             cost = operator.formula(call)
         if cost is not None and cost.macs:
             where = f"module {self.first_filter!r}" if self.first_filter else "the model"
+            if Assumption(Kind.BLANK_PICTURES, self.first_filter or "") in self.used:
+                raise MissingValueError(f"{operator.name} follows numpy(), whose values may decide what runs.")
             raise MissingValueError(f"{operator.name} follows a selection by value in {where}, so its size is unknown.")

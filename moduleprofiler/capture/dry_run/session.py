@@ -5,7 +5,7 @@ import functools
 import math
 import re
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from ...errors import MissingValueError, unknown_choice
 from ...records.notes import Note
 from ...records.phases import Phase
 from ..execution import Arguments, Execution
+from ..holders import Holder
 from ..restoring.switches import patched
 from ..tensors import operands_in
 from ..tree import ModuleTree, Node
@@ -112,7 +113,7 @@ class DryRun(Execution):
         if self._workload.optimizer is not None:
             self._stand_ins.replace_optimized(self._workload.optimizer)
         patches = [*internals.checks_that_refuse_meta(self._choice.device), *self._autocast.patches()]
-        patches.append((Tensor, "data_ptr", guarded_address))
+        patches += [(Tensor, "data_ptr", guarded_address), (Tensor, "numpy", self._numpy_for_pictures())]
         with contextlib.ExitStack() as context:
             for patch in (*patches, *(self._cache.patches() if self._cache else ())):
                 context.enter_context(patched(*patch))
@@ -128,6 +129,18 @@ class DryRun(Execution):
         if self._executor.missed_a_value and not self._options.may_assume:
             raise MissingValueError("The model caught the error for a value that was never computed.")
 
+    def _numpy_for_pictures(self) -> Callable[..., Any]:
+        """A pipeline ends by turning its batch of images into an array, outside all its modules."""
+        original = Tensor.numpy
+
+        def numpy(tensor: Tensor, **options: Any) -> Any:
+            is_pictures = tensor.is_meta and tensor.is_floating_point() and tensor.dim() >= 4
+            if self._assumptions is not None and is_pictures and isinstance(self._open[-1].module, Holder):
+                return self._assumptions.blank_pictures(tensor)
+            return original(tensor, **options)
+
+        return numpy
+
     def _narrow_weights(self, form: str) -> None:
         for weight, inputs in storage_formats.linear_weights(self._workload.model):
             if self._options.autocast is not None:  # A quantised layer keeps no cast copy of its weight.
@@ -139,6 +152,9 @@ class DryRun(Execution):
         if self._cache:
             self._cache.add_passed([*arguments[0], *arguments[1].values()])
         return self._stand_ins.prepare_inputs(arguments)
+
+    def stand_ins(self) -> Iterable[tuple[Tensor, Tensor]]:
+        return self._stand_ins.pairs()
 
     def run(self, operator: Operator, call: Call) -> Any:
         result = self._executor.run(operator, call)

@@ -1,6 +1,7 @@
 """Meta tensors in the places of a model's real weights, its optimizer's state and its inputs."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -29,6 +30,10 @@ class StandIns:
                 return tensor
             made = self._made[id(tensor)] = (tensor, self._make(tensor))
         return made[1]
+
+    def pairs(self) -> Iterable[tuple[Tensor, Tensor]]:
+        """Each real tensor with its stand-in."""
+        return self._made.values()
 
     def retype(self, weight: Tensor, dtype: torch.dtype) -> None:
         """Give a weight a stand-in of another dtype."""
