@@ -8,7 +8,7 @@ from ...document.charts import Axis, BarChart, Chart
 from ...document.document import Figure
 from ...document.numbers import Quantity
 from ...document.page import Advice, Run
-from ...document.table import Row, Table
+from ...document.table import Role, Row, Table
 from ...records.columns import by_name, count, duration, memory, text
 from ...records.data import Record
 from ...records.generation import GenerationData
@@ -70,8 +70,9 @@ class Generation(ResultTable):
         rows = [
             ("Prefill", self.prefill.macs, self.prefill.flops, first, data.prefill.memory.peak_bytes),
             *[(f"{steps:,} decode step{'s' * (steps != 1)}", macs, flops, decoding_ms, decoding_peak)] * bool(steps),
-            ("Whole generation", self.macs, self.flops, first and first + (decoding_ms or 0), self.peak_bytes),
         ]
+        whole = ("Whole generation", self.macs, self.flops, first and first + (decoding_ms or 0), self.peak_bytes)
+        self._whole = dict(zip(_COLUMNS, whole, strict=True))
         super().__init__([dict(zip(_COLUMNS, row, strict=True)) for row in rows], _COLUMNS)
 
     def estimate(self, device: "DeviceLike | Iterable[DeviceLike]", execution: str = "eager") -> "GenerationEstimate":
@@ -98,7 +99,13 @@ class Generation(ResultTable):
         rows = [Row(r, label=self._options.labels.get(r["part"])) for r in self._sorted_records()[: self._options.top]]
         warnings = self._warnings()
         return make_table(
-            "Parts", columns, rows, labels=self._options.labels, notes=notes + warnings, brief_notes=notes[:2]
+            "Parts",
+            columns,
+            rows,
+            Row(self._whole, Role.TOTAL),
+            labels=self._options.labels,
+            notes=notes + warnings,
+            brief_notes=notes[:2],
         )
 
     def _caption(self) -> str:

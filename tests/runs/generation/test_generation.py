@@ -67,6 +67,7 @@ def test_the_cache_and_the_peak():
     run = counting.profile_generation(hf.LlamaConfig(**SMALL), prompt_tokens=4, new_tokens=2000, batch=3)
     assert run.cache_bytes == 3 * (4 + 1999) * GROUPED
     assert run.decode.macs == 3 * (2 * (32 * (32 + 16 + 16 + 32 + 3 * 48) + 2 * 32 * 2003) + 32 * 64)
+    assert run.to_dataframe().macs.sum() == run.macs
     # One layer's keys or values are held twice while they grow.
     assert 1 < (run.peak_bytes - run.prefill.memory.weight_bytes) / run.cache_bytes < 1.3
     narrow = ModuleProfiler(cache="fp8").profile_generation(hf.LlamaConfig(**SMALL), prompt_tokens=4, new_tokens=9)

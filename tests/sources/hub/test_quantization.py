@@ -5,7 +5,6 @@ AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128, "zero_point": True}
 LINEAR = 4 * 128 * 128 + 3 * 128 * 256
 # The embedding, the head and three norms, at two bytes each.
 REST = 2 * (2 * 50 * 128 + 3 * 128)
-ROWS = 4 * 128 + 2 * 256 + 128
 
 
 def save(quantization):
@@ -17,8 +16,8 @@ def save(quantization):
     ("quantization", "options", "linear_bytes"),
     [
         (AWQ, "--dry-run", LINEAR * (0.5 + 2.5 / 128)),
-        ({"quant_method": "fp8", "modules_to_not_convert": ["lm_head"]}, "--target cuda", LINEAR + 2 * ROWS),
-        (AWQ | {"group_size": 32}, "--weights int8", LINEAR + 2 * ROWS),
+        ({"quant_method": "fp8", "modules_to_not_convert": ["lm_head"]}, "--target cuda", LINEAR),
+        (AWQ | {"group_size": 32}, "--weights int8", LINEAR),
         (AWQ, "--weights none --no-timing", 2 * LINEAR),
     ],
 )
