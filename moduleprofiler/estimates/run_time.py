@@ -62,7 +62,8 @@ def time_of_plan(plan: Plan, device: Device, mode: str, operators: int) -> RunTi
         times = kernel_times(group.kind, group.precision, group.sizes, hardware)
         seconds[group.places] = times.total
         # Many instructions for each byte make a copy slow, but its remedy is still to move less.
-        is_arithmetic = group.kind in PRODUCTS or group.kind in ATTENTION or (group.sizes.k > 8)
+        is_dense = (group.sizes.k > 8) | (group.sizes.flops > 16 * group.sizes.m * group.sizes.n)
+        is_arithmetic = group.kind in PRODUCTS or group.kind in ATTENTION or is_dense
         slowest = np.where((times.compute > times.memory) & is_arithmetic, 0, 1)
         bounds[group.places] = np.where(times.start > times.total / 2, 2, slowest)
         evidence[group.places] = evidence_for(group.kind, group.precision, device)

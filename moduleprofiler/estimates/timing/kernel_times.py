@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..work.kernel import ATTENTION, PRODUCTS, TRANSFER
-from .hardware import Array, Hardware, listed_precision, smooth_maximum
+from .hardware import Array, Hardware, listed_precision, peak_flops, smooth_maximum
 
 # Not a kernel, but one constant: what generation does between two steps, to choose a token and prepare the inputs.
 TOKEN = "token"
@@ -28,6 +28,7 @@ class Sizes(NamedTuple):
     bytes: Array
     cold_bytes: Array
     misalignment: Array
+    flops: Array
     footprint_bytes: Array
 
 
@@ -80,8 +81,9 @@ def _attention(kind: str, precision: str, sizes: Sizes, hardware: Hardware) -> A
     if not hardware.device.is_cpu:
         rows = np.full_like(m, _QUERY_TILES.get(kind, 64))
         blocks, n, k = batch * np.ceil(m / rows), _rounded_up(n, _KEY_TILE), _rounded_up(k, 32)
-        if kind == "decoding_attention":  # Only this kernel shares one query's keys among multiprocessors.
-            splits = np.clip(np.minimum(hardware.cores / blocks, n / _LEAST_SPLIT), 1, _MOST_KEY_SPLITS)
+        if kind in _QUERY_TILES:  # With few queries, flash attention shares their keys among multiprocessors.
+            most = n / np.maximum(_LEAST_SPLIT, 2 * m)
+            splits = np.clip(np.minimum(hardware.cores / blocks, most), 1, _MOST_KEY_SPLITS)
             blocks, n = blocks * splits, n / splits
         blocks = _in_waves(blocks, hardware.cores)
     # The backward pass rebuilds the scores, so it has five products to the forward's two.
@@ -99,6 +101,12 @@ def _stream(kind: str, sizes: Sizes, hardware: Hardware) -> Array:
     seconds = sizes.m * (row + sizes.n * (element + taps * tap)) / hardware.instruction_rate
     # A kernel whose threads take the rows in turn waits for memory at each.
     return seconds + sizes.m * hardware.constants.get(f"{kind}.row_us", 0.0) * 1e-6
+
+
+def _at_peak(precision: str, sizes: Sizes, hardware: Hardware) -> Array:
+    """Only a model that multiplies matrices in float64 is refused by a device that lists no rate for it."""
+    is_unlisted = precision == "float64" and precision not in hardware.device.tflops
+    return sizes.flops / peak_flops(hardware.device, "float32" if is_unlisted or not precision else precision)
 
 
 def kernel_times(kind: str, precision: str, sizes: Sizes, hardware: Hardware) -> Times:
@@ -121,4 +129,6 @@ def kernel_times(kind: str, precision: str, sizes: Sizes, hardware: Hardware) ->
         # With too few rows, multiprocessors stand idle, and the others cannot keep the memory busy.
         memory = memory * np.hypot(1, needed * hardware.cores / sizes.m)
     start = zero + start_us * 1e-6
-    return Times(start + smooth_maximum(constants["overlap"], compute, memory), start, compute, memory)
+    floor = _at_peak(precision, sizes, hardware)
+    running = np.maximum(smooth_maximum(constants["overlap"], compute, memory), floor)
+    return Times(start + running, start, np.maximum(compute, floor), memory)

@@ -10,7 +10,7 @@ _PATTERNS = {
     "attention": r"attention",
     "convolution": r"(?<!reorder_)conv(olution|\dd|_transpose|_depthwise|_dilated|_tbc|_pointwise)",
     "solver": r"linalg_(?!vector_norm|cross)|cholesky|triangular_solve|geqrf|ormqr|lu_unpack",
-    "matmul": r"mm($|_)|(^|_)(matmul|mv|addmv|v?dot|q?linear|trilinear)($|_)",
+    "matmul": r"mm($|_)|(^|_)(matmul|mv|addmv|v?dot|q?linear|trilinear|euclidean_dist)($|_)",
     "fft": r"_fft_[rc]2[rc]",
     "batch_norm": r"batch_norm",
     "layer_norm": r"layer_norm|rms_norm",

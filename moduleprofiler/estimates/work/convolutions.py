@@ -67,9 +67,13 @@ def _depthwise(shape: _Geometry, kind: str) -> Kernel:
     planes = math.prod(shape.result.shape[:2])
     misfit = misalignment(shape.source.dtype, shape.groups) if shape.is_channels_last else 1
     warm, cold = shape.traffic
-    return Kernel(
+    kernel = Kernel(
         kind, m=planes, n=shape.result.size / planes, k=shape.taps, bytes=warm, cold_bytes=cold, misalignment=misfit
     )
+    if shape.source.dtype not in ("float32", "float64"):  # Its peak is the tensor cores', far above what taps cost.
+        return kernel
+    precision = "float64" if shape.source.dtype == "float64" else ""
+    return kernel._replace(precision=precision, flops=2 * shape.result.size * shape.taps)
 
 
 def _product(shape: _Geometry, precision: str, target: Target, role: str) -> Kernel:

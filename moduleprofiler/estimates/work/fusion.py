@@ -1,9 +1,13 @@
 """What a compiler does: chains of light operators become one kernel, and what stays inside it is never stored."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
+from typing import NamedTuple
 
 from ...records.operators import OperatorRecord
+from .flow import Readers, Sources, readers_of
 from .kernel import Kernel
 from .operation import Operation
 
@@ -14,10 +18,16 @@ _WINDOWED = {"max_pool", "average_pool"}
 _LONGEST_CHAIN = 64
 # A concatenation of more parts than this is stored.
 _MOST_INLINED_PARTS = 8
+# An unknown operator with more FLOPs than this for each element is not pointwise, and keeps its own kernel.
+_MOST_POINTWISE_FLOPS = 64
 
-# For each operator, which operators made its inputs, and which read its results.
-Sources = Sequence[Sequence[int | None]]
-Readers = dict[int, list[int]]
+
+class _Role(NamedTuple):
+    """All that chaining needs to know of a fusible operator."""
+
+    is_windowed: bool
+    is_across_rows: bool
+    ends_chain: bool
 
 
 @dataclass
@@ -28,6 +38,8 @@ class _Chain:
 
 
 def _is_fusible(operation: Operation) -> bool:
+    if operation.kind == "pointwise" and operation.flops > _MOST_POINTWISE_FLOPS * operation.elements:
+        return False
     is_light = operation.kind in _ELEMENTWISE or operation.kind in _REDUCING or operation.kind in _WINDOWED
     return is_light and operation.name.startswith(("aten::", "prims::")) and "::_foreach_" not in operation.name
 
@@ -52,24 +64,36 @@ def _reduces_across_rows(operation: Operation) -> bool:
     return operation.outputs[0].shape not in (rows, (*rows, 1))
 
 
-def _chains(operations: Sequence[Operation], sources: Sources, readers: Readers, phases: Sequence[str]) -> list[_Chain]:
+def _role(operation: Operation) -> _Role | None:
+    if not _is_fusible(operation):
+        return None
+    is_across_rows = _reduces_across_rows(operation)
+    return _Role(
+        operation.kind in _WINDOWED, is_across_rows, is_across_rows or len(operation.inputs) > _MOST_INLINED_PARTS
+    )
+
+
+# The steps of a generation differ only in their sizes, and so have the same chains.
+@functools.lru_cache(2)
+def _chains(
+    roles: tuple[_Role | None, ...], sources: tuple[tuple[int | None, ...], ...], phases: tuple[str, ...]
+) -> list[_Chain]:
     """An operator joins the chain that made its latest input. No earlier input can depend on that chain."""
     chains: list[_Chain] = []
     chain_of: dict[int, _Chain] = {}
-    for index, operation in enumerate(operations):
-        if not _is_fusible(operation):
+    readers = readers_of(sources)
+    for index, role in enumerate(roles):
+        if role is None:
             continue
-        earlier = sorted({source for source in sources[index] if source is not None and source < index})
-        open_chains = {
-            source: chain_of[source]
-            for source in earlier
-            if source in chain_of and not chain_of[source].is_closed and phases[source] == phases[index]
-        }
+        earlier = [source for source in sources[index] if source is not None and source < index]
+        earlier.sort()
+        open_chains = {}
         # A window reads each input several times, so its producer is stored first.
         # So is that of a sum across rows, which reads it in another order, unless nothing else needs it.
-        is_shared = any(len(readers[source]) > 1 for source in earlier)
-        if operation.kind in _WINDOWED or (is_shared and _reduces_across_rows(operation)):
-            open_chains = {}
+        if not (role.is_windowed or (role.is_across_rows and any(len(readers[s]) > 1 for s in earlier))):
+            for source in earlier:
+                if source in chain_of and not chain_of[source].is_closed and phases[source] == phases[index]:
+                    open_chains[source] = chain_of[source]
         chain = open_chains.get(earlier[-1]) if earlier else None
         if chain is None:
             chain = _Chain()
@@ -82,36 +106,43 @@ def _chains(operations: Sequence[Operation], sources: Sources, readers: Readers,
                 chain_of.update(dict.fromkeys(other.members, chain))
                 other.members = []
         chain.members.append(index)
-        chain.is_closed = (
-            _reduces_across_rows(operation)
-            or len(operation.inputs) > _MOST_INLINED_PARTS
-            or len(chain.members) >= _LONGEST_CHAIN
-        )
+        chain.is_closed = role.ends_chain or len(chain.members) >= _LONGEST_CHAIN
         chain_of[index] = chain
     return [chain for chain in chains if chain.members]
 
 
 def fused_kernels(
-    operations: Sequence[Operation], sources: Sources, records: Sequence[OperatorRecord]
+    operations: Sequence[Operation],
+    sources: Sources,
+    readers: Readers,
+    kept: set[int],
+    records: Sequence[OperatorRecord],
 ) -> dict[int, list[tuple[Kernel, float]]]:
     """For each fused operator, its chain's kernel and its share of it, by the bytes that it moved alone."""
-    readers: Readers = {}
-    for index, inputs in enumerate(sources):
-        for source in inputs:
-            if source is not None:
-                readers.setdefault(source, []).append(index)
-    found = {}
+    found: dict[int, list[tuple[Kernel, float]]] = {}
     phases, calls = [record["phase"] for record in records], [record["calls"] for record in records]
-    for chain in _chains(operations, sources, readers, phases):
-        most = max(calls[member] for member in chain.members)
-        kernel = _kernel({member: calls[member] / most for member in chain.members}, operations, sources, readers)
-        weights = [operations[member].read_bytes + operations[member].written_bytes + 1 for member in chain.members]
-        whole = sum(calls[member] * weight for member, weight in zip(chain.members, weights, strict=True)) / most
-        found.update({member: [(kernel, w / whole)] for member, w in zip(chain.members, weights, strict=True)})
+    # A deep model has a few forms of chain, many times over.
+    known: dict[object, list[list[tuple[Kernel, float]]]] = {}
+    roles = {key: _role(each) for key, each in {id(each): each for each in operations}.items()}
+    for chain in _chains(tuple([roles[id(each)] for each in operations]), tuple(map(tuple, sources)), tuple(phases)):
+        members, inside = chain.members, set(chain.members)
+        stored = [member in kept or not inside.issuperset(readers.get(member, (-1,))) for member in members]
+        places: dict[int | None, int] = {None: -1} | {member: place for place, member in enumerate(members)}
+        wiring = [places.setdefault(source, len(places)) for member in members for source in sources[member]]
+        parts = [id(operations[index]) for index in places if index is not None]
+        form = (*wiring, None, *parts, None, *stored, *[calls[member] for member in members])
+        if form not in known:
+            most = max(calls[member] for member in members)
+            often = {member: calls[member] / most for member in members}
+            kernel = _kernel(often, operations, sources, set(compress(members, stored)))
+            weights = [operations[member].read_bytes + operations[member].written_bytes + 1 for member in members]
+            whole = sum(often[member] * weight for member, weight in zip(members, weights, strict=True))
+            known[form] = [[(kernel, weight / whole)] for weight in weights]
+        found.update(zip(members, known[form], strict=True))
     return found
 
 
-def _kernel(members: dict[int, float], operations: Sequence[Operation], sources: Sources, readers: Readers) -> Kernel:
+def _kernel(members: dict[int, float], operations: Sequence[Operation], sources: Sources, stored: set[int]) -> Kernel:
     """`members` gives how often each runs for one launch of the chain."""
     inside = set(members)
     reads: dict[object, float] = {}
@@ -123,7 +154,7 @@ def _kernel(members: dict[int, float], operations: Sequence[Operation], sources:
                 cold += size * often
             elif source not in inside:
                 reads[source] = min(reads.get(source, 0) + size * often, max(size, operations[source].written_bytes))
-        if not inside.issuperset(readers.get(member, [-1])) and operation.outputs:
+        if member in stored and operation.outputs:
             written += min(operation.written_bytes, operation.outputs[0].bytes) * often
         flops += operation.flops * often
         elements = max(elements, operation.outputs[0].size if operation.outputs else 0)
@@ -136,4 +167,5 @@ def _kernel(members: dict[int, float], operations: Sequence[Operation], sources:
     # Statistics over a whole plane or batch take one pass, and using them another.
     passes = 1 + (is_reducing and ("group_norm" in kinds or ("batch_norm" in kinds and not kinds & _REDUCING)))
     moved = sum(reads.values()) * passes + written
-    return Kernel(kind, n=elements, k=flops / max(elements, 1), bytes=moved, cold_bytes=cold)
+    precision = max(operations[member].stream_precision for member in members)
+    return Kernel(kind, precision, n=elements, k=flops / max(elements, 1), bytes=moved, cold_bytes=cold, flops=flops)

@@ -27,7 +27,7 @@ class Kernel(NamedTuple):
     """
 
     kind: str
-    # The dtype of a product's arithmetic.
+    # The dtype of its arithmetic. A streaming kernel in float32 has none.
     precision: str = ""
     batch: float = 1
     m: float = 1
@@ -38,6 +38,8 @@ class Kernel(NamedTuple):
     cold_bytes: float = 0
     # How many times narrower than 16 bytes its loads must be.
     misalignment: float = 1
+    # Of a streaming kernel, which is never quicker than these at the peak rate. A product's follow from its sizes.
+    flops: float = 0
 
 
 def evidence_key(kind: str, precision: str) -> str:

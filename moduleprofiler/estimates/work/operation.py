@@ -61,6 +61,11 @@ class Operation(NamedTuple):
         """Those of its largest tensor."""
         return max((tensor.size for tensor in self.inputs + self.outputs), default=0)
 
+    @property
+    def stream_precision(self) -> str:
+        """Outside products, narrow dtypes are widened to float32, so only float64 has a rate of its own."""
+        return "float64" if precision_of(self.dtype) == "float64" else ""
+
     def reads(self) -> list[float]:
         """The bytes read of each input. A lookup or a broadcast reads less than its shape says."""
         sizes = [float(tensor.bytes) for tensor in self.inputs]

@@ -4,8 +4,9 @@ from ...errors import OptionError
 from ...records.data import ProfileData
 from .classes import host_work
 from .convolutions import convolution_kernels
+from .flow import kept_results, readers_of
 from .fusion import fused_kernels
-from .kernel import TRANSFER, Kernel, Launch, Plan, Target
+from .kernel import PRODUCTS, TRANSFER, Kernel, Launch, Plan, Target
 from .operation import Operation, operation_of
 from .products import attention_kernels, matmul_kernels, plain_product, recurrent_kernels
 from .serving import without_cache_copies
@@ -38,8 +39,23 @@ def kernels_of(operation: Operation, target: Target) -> list[tuple[Kernel, float
     elif operation.kind in ("rule", "recurrent") or (operation.macs and operation.kind != "solver"):
         kernels = [plain_product(operation, target)]
     else:
-        kernels = stream_kernels(operation, target)
+        kernels = _with_flops(stream_kernels(operation, target), operation)
+    if operation.dtype.startswith("complex") and (operation.macs or operation.kind == "solver"):
+        kernels = list(map(_in_real_numbers, kernels))
     return [(kernel, 1) for kernel in kernels]
+
+
+def _with_flops(kernels: list[Kernel], operation: Operation) -> list[Kernel]:
+    """The last kernel does the arithmetic, or shares it with its like. Any others are copies."""
+    last = kernels[-1]
+    flops = max(operation.flops, 2 * operation.macs) / kernels.count(last)
+    working = last._replace(precision=operation.stream_precision, flops=flops)
+    return [working if kernel == last else kernel for kernel in kernels]
+
+
+def _in_real_numbers(kernel: Kernel) -> Kernel:
+    """A complex multiply-add is counted as one, and takes four."""
+    return kernel._replace(k=4 * kernel.k) if kernel.kind in PRODUCTS else kernel._replace(flops=4 * kernel.flops)
 
 
 def target_of(data: ProfileData, *, is_cpu: bool, is_compiled: bool) -> Target:
@@ -68,10 +84,12 @@ def plan_of(data: ProfileData, target: Target) -> Plan:
     fused: dict[int, list[tuple[Kernel, float]]] = {}
     if target.is_compiled:
         index_of = {record["order"]: index for index, record in enumerate(ordered)}
-        sources = [[index_of.get(source) for source in record["sources"] or ()] for record in ordered]
+        sources = [tuple(map(index_of.get, record["sources"] or ())) for record in ordered]
+        readers = readers_of(sources)
+        kept = kept_results(data, operations, sources, readers, [record["calls"] for record in ordered])
         if not data.is_training_step:
-            operations = without_cache_copies(operations, sources)
-        fused = fused_kernels(operations, sources, ordered)
+            operations = without_cache_copies(operations, sources, readers)
+        fused = fused_kernels(operations, sources, readers, kept, ordered)
     launches: list[Launch] = []
     waits_at, host = [], 0.0
     described: dict[int, list[tuple[Kernel, float]]] = {}
@@ -110,7 +128,7 @@ def _operations(data: ProfileData, positions: list[int]) -> list[Operation]:
                 record["output_layouts"],
                 tuple((record["options"] or {}).items()),
             ),
-            tuple(source < 0 for source in record["sources"] or ()),
+            *[source < 0 for source in record["sources"] or ()],
         )
         operation = known.get(key)
         if operation is None:

@@ -7,6 +7,10 @@ from .operation import Operation, Tensor, item_bytes, precision_of
 
 # The blocks on the diagonal of causal attention are computed whole.
 _CAUSAL_BLOCK = 128
+# Up to so many queries over at least so many keys run as one query does, as in speculative decoding.
+_FEW_QUERIES, _MANY_KEYS = 16, 256
+# A product with so few results, each so long a sum, would leave its tile nearly empty.
+_FEW_RESULTS, _LONG_SUM = 64, 2**16
 
 
 def arithmetic_of(operation: Operation, target: Target) -> str:
@@ -52,6 +56,8 @@ def matmul_kernels(operation: Operation, target: Target) -> list[Kernel]:
     n = shape[-1] if len(shape) > 1 else 1
     batch = math.prod(shape[:-2]) if ranks[1:] and ranks[1] > 2 else 1
     m, k = results / n / batch, operation.macs / results
+    if m * n == 1 or (m * n <= _FEW_RESULTS and k >= _LONG_SUM):
+        return [Kernel("reduce", precision, 1, batch, k * max(m, n), 1, *operation.traffic(), flops=2 * operation.macs)]
     # A transposed operand's rows run along its other axis.
     is_transposed = [tensor.layout == "transposed" for tensor in operands[:2]] + [False, False]
     lengths = (m if is_transposed[0] else k, k if is_transposed[1] else n, n)
@@ -85,10 +91,11 @@ def attention_kernels(operation: Operation, target: Target) -> list[Kernel]:
     precision = precision_of(operation.dtype)
     is_general = bool(operation.options.get("mask")) or precision == "float32"
     kind = "attention_backward" if operation.is_backward else "masked_attention" if is_general else "attention"
-    if queries == 1 and not operation.is_backward and (target.is_compiled or not is_general):
+    is_decoding = queries == 1 or (queries <= _FEW_QUERIES and keys >= _MANY_KEYS)
+    if is_decoding and not operation.is_backward and (target.is_compiled or not is_general):
         # The heads that share keys are stacked, as the rows of one product.
         sharing = max(query.shape[head_axis] // max(key.shape[head_axis], 1), 1)
-        kind, heads, queries = "decoding_attention", heads / sharing, sharing
+        kind, heads, queries = "decoding_attention", heads / sharing, sharing * queries
     return [Kernel(kind, precision, heads, queries, max(keys, 1), width, *operation.traffic())]
 
 
