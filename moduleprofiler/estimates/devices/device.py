@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 import numbers
 import os
 from collections.abc import Mapping
@@ -16,6 +15,8 @@ from ...records.saving import FORMAT_VERSION, stamped
 from ..timing.constants import fitted
 
 _MOST_BYTES = 2**20
+# Far above any real figure, and far below where the arithmetic of an estimate overflows.
+_LARGEST = 10**9
 
 PRECISIONS = ("float64", "float32", "tf32", "float16", "bfloat16", "float8", "int8")
 _SHORT_NAMES = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp8": "float8"}
@@ -43,7 +44,9 @@ CPU = "cpu"
 
 
 def _positive(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 1e-9 < float(value) < math.inf:
+    if isinstance(value, numbers.Real) and not -_LARGEST <= value <= _LARGEST:  # type: ignore[operator]
+        raise OptionError(f"{name} must be a positive number, and at most {_LARGEST:,}.")
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) > 1e-9:
         raise OptionError(f"{name} must be a positive number, not {value!r:.60}.")
     return float(value)
 
@@ -94,6 +97,10 @@ class Device:
         if not isinstance(self.name, str) or not self.name.strip():
             raise OptionError(f"A device's name must be text, not {self.name!r:.60}.")
         require_whole_number("cores", self.cores, 1)
+        if self.cores is not None:
+            _positive("cores", self.cores)
+        if not isinstance(self.measured, list | tuple | set | frozenset):
+            raise OptionError(f"measured must be a list of classes of kernel, not {self.measured!r:.60}.")
         if self.architecture not in (None, CPU, *ARCHITECTURES):
             raise unknown_choice("architecture", self.architecture, (*ARCHITECTURES, CPU))
         if self.origin not in _ORIGINS:
