@@ -1,11 +1,9 @@
 """A report's time and memory on several devices, a row for each."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from ...document.charts import Axis, BarChart, Chart
-from ...document.numbers import Quantity, column_format
+from ...document.numbers import Quantity
 from ...document.page import Run
 from ...document.table import Table
 from ...errors import OptionError, unknown_choice
@@ -23,6 +21,7 @@ from ...views import context
 from ...views.page.head import run_of
 from ...views.record_rows import records_table
 from ..result_table import ResultTable
+from .device_rows import distinct_devices, labelled, with_like_units
 from .estimate import Estimate
 
 _TIMES = {
@@ -49,18 +48,6 @@ def _without_time(data: ProfileData, device: Device, execution: str) -> Record:
     need = memory_for(data, device)
     known = {"device": device.name, "origin": device.origin, "execution": execution, "fits": need.fits}
     return dict.fromkeys(_COLUMNS) | known | {"memory_bytes": need.memory_bytes, "capacity_bytes": need.capacity_bytes}
-
-
-def _with_like_units(table: Table) -> Table:
-    """The ends of a range, and memory beside capacity, are compared across a row."""
-    fields = []
-    for field in table.fields:
-        if field.format is not None:
-            alike = [f.key for f in table.fields if f.format and f.format.quantity is field.format.quantity]
-            values = (row.values.get(key) for row in table.rows for key in alike if key != "optimizer_ms")
-            field = replace(field, format=column_format(field.format.quantity, values, resolve_smallest=True))
-        fields.append(field)
-    return replace(table, fields=fields)
 
 
 class Estimates(ResultTable):
@@ -135,7 +122,10 @@ class Estimates(ResultTable):
             "Devices", records, columns, options, top=options.top, notes=notes, brief_notes=brief, optional=optional
         )
 
-        return _with_like_units(table)
+        return with_like_units(table)
+
+    def _data(self) -> tuple[list[Column], list[Record]]:
+        return labelled(*super()._data(), execution=self.execution)
 
     def _caption(self) -> str:
         return f"Estimated time and memory of {self._options.title or self.title} by device, {self.execution}."
@@ -171,13 +161,8 @@ def estimate_of(data: ProfileData, device: DeviceLike | Iterable[DeviceLike], ex
     check_execution(execution)
     if isinstance(device, str | bytes | dict) or not isinstance(device, Iterable):
         return Estimate(data, Outcome.of(data, find_device(device), execution))  # type: ignore[arg-type]
-    devices = list(dict.fromkeys(map(find_device, device)))
-    if not devices:
-        raise OptionError("estimate needs at least one device.")
-    if repeated := [name for name, times in Counter(each.name for each in devices).items() if times > 1]:
-        raise OptionError(f"Two different devices are named {repeated[0]!r}. Give each a name of its own.")
     outcomes: list[Outcome | tuple[Device, str]] = []
-    for each in devices:
+    for each in distinct_devices(device):
         try:
             outcomes.append(Outcome.of(data, each, execution))
         except MissingPrecisionError as error:

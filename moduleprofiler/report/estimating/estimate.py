@@ -10,7 +10,7 @@ from ...errors import OptionError
 from ...estimates import wording
 from ...estimates.devices.device import Device
 from ...estimates.outcome import PHASE_COLUMNS, Outcome
-from ...records.columns import MODULE_COLUMNS
+from ...records.columns import MODULE_COLUMNS, Column
 from ...records.data import ProfileData, Record
 from ...records.notes import Note
 from ...records.operators import OperatorRecord
@@ -18,6 +18,7 @@ from ...records.saving import from_plain, plain_records, stamped, to_plain
 from ...views.modules.estimated import with_estimates
 from ...views.options import ViewOptions
 from ..view import View
+from .device_rows import labelled
 from .roofline import roofline_of
 
 if TYPE_CHECKING:
@@ -159,6 +160,14 @@ class Estimate(View):
         if by is not None:
             raise OptionError("by does not apply to a roofline.")
         return draw(replace(roofline_of(self._source, self._outcome), title=title), ax)
+
+    def _records(self) -> tuple[list[Record], list[Column]]:
+        records, columns = super()._records()
+        device = self.device
+        columns, records = labelled(
+            columns, records, device=device.name, origin=device.origin, execution=self.execution
+        )
+        return records, columns
 
     def _caption(self) -> str:
         latency = format_amount(Quantity.MILLISECONDS, self.latency_ms)

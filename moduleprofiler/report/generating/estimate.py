@@ -9,7 +9,7 @@ from ...document.numbers import Quantity
 from ...document.table import Table
 from ...errors import OptionError, unknown_choice
 from ...estimates import wording
-from ...estimates.devices.catalogue import DeviceLike, find_device, matching_names
+from ...estimates.devices.catalogue import DeviceLike, matching_names
 from ...estimates.devices.device import Device
 from ...estimates.memory import memory_of
 from ...estimates.run_time import check_execution, time_of, token_overhead_ms
@@ -19,6 +19,7 @@ from ...records.columns import Column, Kind, by_name, duration, real, size, text
 from ...records.data import Record
 from ...records.generation import GenerationData
 from ...views.record_rows import records_table
+from ..estimating.device_rows import distinct_devices, labelled, with_like_units
 from ..result_table import ResultTable
 from .saving import generation_from_plain, generation_to_plain
 from .wording import precision_text, sizes_text, warnings_of
@@ -154,9 +155,13 @@ class GenerationEstimate(ResultTable):
         ]
         optional = () if self._options.columns else ("capacity_bytes",)
         options = self._options
-        return records_table(
+        table = records_table(
             "Devices", records, columns, options, top=options.top, notes=notes, brief_notes=brief, optional=optional
         )
+        return with_like_units(table, "first_token_ms", "token_ms", "tokens_per_second")
+
+    def _data(self) -> tuple[list[Column], list[Record]]:
+        return labelled(*super()._data(), execution=self.execution)
 
     def _caption(self) -> str:
         return f"Estimated speed and memory of {self._options.title or self.title} for {sizes_text(self._source)}."
@@ -184,9 +189,7 @@ def estimate_generation(
     check_execution(execution)
     is_alone = isinstance(device, str | bytes | dict) or not isinstance(device, Iterable)
     given: Any = [device] if is_alone else device
-    devices = list(dict.fromkeys(map(find_device, given)))
-    if not devices:
-        raise OptionError("estimate needs at least one device.")
+    devices = distinct_devices(given)
     return GenerationEstimate(
         data, execution, [_on_device(data, each, execution, is_alone=is_alone) for each in devices]
     )

@@ -157,3 +157,15 @@ def test_utilization(report, step, tmp_path):
     assert mp.load(tmp_path / "usage.json").mfu == usage.mfu
     with pytest.raises(mp.OptionError, match="needs a timed report"):
         report.utilization("l4")
+
+
+@pytest.mark.parametrize("options", [{}, {"columns": ["macs"], "depth": 1}, {"table": "operators"}])
+def test_csv_says_that_it_is_an_estimate_and_of_what(report, options):
+    heading, *rows = report.estimate(ideal(), execution="compiled").to_csv(**options).splitlines()
+    assert heading.endswith(",result,device,origin,execution")
+    assert {tuple(row.split(",")[-4:]) for row in rows} == {("estimate", "ideal", "user", "compiled")}
+
+
+def test_csv_of_several_devices_says_so_whatever_its_columns(report):
+    heading, row = report.estimate([ideal()]).to_csv(columns=["fits"]).splitlines()
+    assert (heading, row) == ("device,fits,result,execution", "ideal,True,estimate,eager")

@@ -67,3 +67,22 @@ def test_largest_on_a_device_and_with_a_limit():
     assert mp.largest(profile, fits="l4", most=3) == 3
     with pytest.raises(mp.InputError, match="must return a report"):
         mp.largest(lambda n: n, fits="1GiB")
+
+
+def test_csv_of_an_estimate_says_what_it_is(run):
+    heading, row = run.estimate("l4", "compiled").to_csv().splitlines()
+    assert heading.endswith(",result,execution")
+    assert row.startswith("l4,")
+    assert row.endswith(",estimate,compiled")
+
+
+def test_two_devices_cannot_share_a_name(run):
+    slow, quick = (mp.Device("x", {"float32": 60, "bfloat16": 400}, speed, 40) for speed in (1000, 2000))
+    with pytest.raises(mp.OptionError, match="Two different devices are named 'x'"):
+        run.estimate([slow, quick])
+
+
+def test_memory_and_capacity_share_a_unit(run):
+    small = mp.Device("small", {"float32": 60, "bfloat16": 400}, 1000, 0.5)
+    fields = {field.key: field for field in run.estimate(small).document().table.fields}
+    assert fields["memory_bytes"].format == fields["capacity_bytes"].format

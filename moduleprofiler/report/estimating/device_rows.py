@@ -1,0 +1,45 @@
+"""What the tables of all estimates share."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ...document.numbers import column_format
+from ...document.table import Table
+from ...errors import OptionError
+from ...estimates.devices.catalogue import DeviceLike, find_device
+from ...estimates.devices.device import Device
+from ...records.columns import Column, by_name, text
+from ...records.data import Record
+
+_LABELS = by_name(
+    text("result", "Result"), text("device", "Device"), text("origin", "Basis"), text("execution", "Execution")
+)
+
+
+def distinct_devices(given: Iterable[DeviceLike]) -> list[Device]:
+    devices = list(dict.fromkeys(map(find_device, given)))
+    if not devices:
+        raise OptionError("estimate needs at least one device.")
+    if repeated := [name for name, times in Counter(each.name for each in devices).items() if times > 1]:
+        raise OptionError(f"Two different devices are named {repeated[0]!r}. Give each a name of its own.")
+    return devices
+
+
+def labelled(columns: list[Column], records: list[Record], **constants: str) -> tuple[list[Column], list[Record]]:
+    """CSV and data frames have no notes, so their last columns say that they hold an estimate, and of what."""
+    present = {column.name for column in columns}
+    labels = {name: value for name, value in {"result": "estimate", **constants}.items() if name not in present}
+    return [*columns, *(_LABELS[name] for name in labels)], [record | labels for record in records]
+
+
+def with_like_units(table: Table, *apart: str) -> Table:
+    """The ends of a range, and memory beside capacity, are compared across a row. Columns `apart` are not."""
+    fields = []
+    for field in table.fields:
+        if field.format is not None and field.key not in apart:
+            alike = [f.key for f in table.fields if f.format and f.format.quantity is field.format.quantity]
+            values = (row.values.get(key) for row in table.rows for key in alike if key not in (*apart, "optimizer_ms"))
+            field = replace(field, format=column_format(field.format.quantity, values, resolve_smallest=True))
+        fields.append(field)
+    return replace(table, fields=fields)
