@@ -1,5 +1,8 @@
 """The time of one profiled run on a device, by operator and by what bounds it, with a range."""
 
+import contextlib
+import gc
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -46,6 +49,19 @@ def token_overhead_ms(device: Device) -> float:
     return constants_of(device)["token_us"] / 1000
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """A plan has no cycles, but enough objects to set off a full collection, which takes longer than the estimate."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
+
+
+@_without_collections()
 def time_of(data: ProfileData, device: Device, execution: str = "eager") -> RunTime:
     """Raises OptionError if the device lacks a dtype that the model multiplies in."""
     check_execution(execution)
