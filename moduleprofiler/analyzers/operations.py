@@ -38,8 +38,10 @@ _AMOUNTS: dict[Phase, dict[str, str]] = {
 }
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class _Tally:
+    """The calls that share a row, a phase and a form."""
+
     order: int
     # For each input of the first call: its memory, and the tally that last wrote it.
     storages: Sequence[int]

@@ -48,11 +48,15 @@ def count(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
         data = run_passes(Workload(model, lambda: None, []), _REAL)
         notes = [_NO_INPUT, *(note for note in data.notes if note.code != _NO_INPUT.code)]
         return Report(dataclasses.replace(data, notes=notes))
-    workload = forward_workload(model, args, kwargs, NAMES)
+    with rare_collections:
+        return _quickest(forward_workload(model, args, kwargs, NAMES))
+
+
+def _quickest(workload: Workload) -> Report:
     if _may_skip_kernels(workload):
         # If the fault is the model's own, the real run raises it.
-        with contextlib.suppress(Exception), rare_collections:
+        with contextlib.suppress(Exception):
             data = run_passes(workload, _DRY)
             if not any(note.code.startswith("dry-run") for note in data.notes):
                 return Report(data)
-    return Report(run_passes(workload, _REAL))
+    return Report(run_passes(workload, _REAL, stacklevel=4))
