@@ -3,7 +3,7 @@
 import inspect
 import math
 from operator import attrgetter
-from typing import Any, TypeGuard
+from typing import Any
 
 from torch import Tensor, strided
 
@@ -42,12 +42,6 @@ def _describe_inputs(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         if tensors or is_number:
             described.append({"name": name, "tensors": tensors, "value": value if is_number else None})
     return described
-
-
-def _is_one_tensor(output: Any) -> TypeGuard[Tensor]:
-    """The usual output, which has a quick way."""
-    is_plain = type(output) is Tensor and output.layout is strided and not output.is_nested
-    return is_plain and not torch_private.in_function_transform()
 
 
 class _Interned(dict[Any, Shape]):
@@ -105,10 +99,12 @@ class ShapeAnalyzer(Analyzer):
             self._incoming[key] = None
             self._listed[row] += len(tensors)
 
-    def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
+    def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
         if output is FAILED or torch_private.current_autograd_node() is not None:
             return
-        if _is_one_tensor(output) and not self._shares:
+        # The usual output has a quick way.
+        is_plain = type(output) is Tensor and output.layout is strided and not output.is_nested
+        if is_plain and not self._shares and not torch_private.in_function_transform():
             self._outgoing[node.index, (self._interned(output.shape),)] = None
             self._output_bytes[node.index] += min(output.nbytes, output.untyped_storage().nbytes())
         else:
