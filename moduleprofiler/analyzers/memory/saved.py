@@ -1,6 +1,7 @@
 """The storages that autograd keeps for the backward pass."""
 
 import weakref
+from collections import Counter
 from typing import Any
 
 import torch
@@ -32,7 +33,8 @@ class SavedTensorAnalyzer(Analyzer):
         super().__init__(tree, position)
         self._aside = aside
         self._saved: list[weakref.ref[_Saved]] = []
-        self._saved_bytes = [0] * len(tree)
+        self._saved_bytes: Counter[int] = Counter()
+        self._weights: set[torch.UntypedStorage] | None = None
         self._with_own_hooks: dict[int, None] = {}
 
     def hooks(self) -> torch.autograd.graph.saved_tensors_hooks:
@@ -54,17 +56,24 @@ class SavedTensorAnalyzer(Analyzer):
         """Take stock before a backward pass. Branches that the loss does not use are gone by now."""
         if phase != BACKWARD:
             return
-        counted = {part.untyped_storage() for weight in self._tree.parameters() for part in plain_parts(weight)}
+        if self._weights is None:
+            self._weights = {
+                part.untyped_storage() for weight in self._tree.parameters() for part in plain_parts(weight)
+            }
+        counted: set[torch.UntypedStorage] = set()
         self._saved = [reference for reference in self._saved if reference() is not None]
-        sizes = [0] * len(self._tree)
+        sizes: Counter[int] = Counter()
         for saved in filter(None, (reference() for reference in self._saved)):
             for part in plain_parts(saved.tensor):
-                if (storage := part.untyped_storage()) not in counted:
+                if (storage := part.untyped_storage()) not in counted and storage not in self._weights:
                     counted.add(storage)
                     sizes[saved.row] += storage.nbytes()
-        self._saved_bytes = max(self._saved_bytes, sizes, key=sum)
+        self._saved_bytes = max(self._saved_bytes, sizes, key=Counter.total)
 
     def result(self) -> Measured:
         text = "Tensors saved through the model's own saved-tensor hooks are missing from saved_bytes."
         note = Note("own-saved-hooks", "info", "memory", text, self._names(self._with_own_hooks))
-        return Measured({"saved_bytes": self._saved_bytes}, [note] * bool(self._with_own_hooks))
+        return Measured(
+            {"saved_bytes": [self._saved_bytes[row] for row in range(len(self._tree))]},
+            [note] * bool(self._with_own_hooks),
+        )
