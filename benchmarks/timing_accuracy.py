@@ -69,7 +69,7 @@ def main():
     image = torch.rand(1, 3, 224, 224)
     targets = Targets("Check", "Model")
     elapsed = seconds(lambda: ModuleProfiler().profile(models.resnet18(), image))
-    targets.check("Seconds for the first default `profile`, all CPU cores", "ResNet-18", value=elapsed, most=10)
+    targets.check("Seconds for the first default `profile`", "ResNet-18", value=elapsed, most=10)
 
     torch.set_num_threads(1)
     profile = ModuleProfiler(time_budget=0.2, warmup=1).profile
