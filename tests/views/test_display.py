@@ -23,7 +23,6 @@ from moduleprofiler import Document, ModuleProfiler, OptionError, Report, compar
 from moduleprofiler.document.numbers import Quantity, column_format, format_amount
 from moduleprofiler.document.table import Field, Row, Table
 from moduleprofiler.records.notes import Note
-from moduleprofiler.report import view
 
 from ..support.models import Net, count, dense, mlp
 
@@ -268,10 +267,10 @@ def test_a_format_builds_only_what_it_shows(report, monkeypatch):
     def refuse(*_):
         raise AssertionError("built in vain")
 
-    monkeypatch.setattr(view, "explorer_of", refuse)
-    monkeypatch.setattr(view.measures, "displayed_figures", refuse)
+    monkeypatch.setattr("moduleprofiler.views.page.explorer.explorer_of", refuse)
+    monkeypatch.setattr("moduleprofiler.views.measures.displayed_figures", refuse)
     assert "14.42" in report.to_latex()
-    monkeypatch.setattr(view, "module_table", refuse)
+    monkeypatch.setattr("moduleprofiler.views.modules.tables.module_table", refuse)
     fresh = with_changes(report)
     assert all("14420000" in fresh.export(format) for format in ("csv", "json"))
 
