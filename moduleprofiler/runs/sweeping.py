@@ -14,7 +14,7 @@ from torch import nn
 from ..capture.arguments import as_arguments, check_model, forward_workload
 from ..capture.restoring.global_state import GlobalState
 from ..capture.workload import Workload, call_workload
-from ..errors import InputError, OptionError, UncountedWarning
+from ..errors import InputError, OptionError, UncountedWarning, is_out_of_memory
 from ..report.comparing.fitting import find_formula
 from ..report.comparing.polynomial import Formula, Point
 from ..report.comparing.sweep import RESERVED, Sweep, can_have_formula
@@ -30,12 +30,6 @@ _Axes = dict[str, dict[Any, Any]]
 
 # A real run at a size of our own choosing must not be what gets the process killed for memory.
 _SAFE_BYTES, _SAFE_GROWTH = 2**30, 2.5
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    # The CPU allocator and MPS raise a plain RuntimeError.
-    wording = ("can't allocate memory", "not enough memory", "out of memory")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(words in str(error) for words in wording)
 
 
 def _key(size: Any) -> Hashable:
@@ -130,7 +124,7 @@ def _sweep(
                     dict(zip(axes, point, strict=True)), dataclasses.replace(settings, progress=False)
                 )
             except (RuntimeError, MemoryError) as error:
-                if not _is_out_of_memory(error):
+                if not (isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error)):
                     raise
                 reports[point] = None
             show(len(reports) / len(points))

@@ -18,10 +18,6 @@ from .operators import Operator, describe
 from .scripts import MARKER
 
 
-def run_for_real(operator: Operator, call: Call) -> Any:
-    return operator.run(*call.args, **call.kwargs)
-
-
 def written_by(operator: Operator, call: Call) -> list[Tensor]:
     if "batch_norm" in operator.name and not call.get("training", default=True):
         return []
