@@ -14,6 +14,8 @@ from ..capture.tree import ModuleTree, Node
 from ..records.columns import SHAREABLE
 from ..records.totals import subtree_sums
 
+_SLOTS = ((True, torch_private.parameter_slots), (False, torch_private.buffer_slots))
+
 
 class Holding(NamedTuple):
     """A parameter or buffer. `identity` is kept alive so that its id stays unique."""
@@ -93,11 +95,9 @@ def is_frozen_script(module: nn.Module | None) -> bool:
 
 
 def _holding(tensor: torch.Tensor, is_parameter: bool) -> Holding:
-    is_usual = not tensor.__dict__ and is_ordinary(tensor) and not tensor.is_quantized
-    size = tensor.nbytes if is_usual else bytes_of(tensor)
-    holding = Holding(tensor, tensor.numel(), size, tensor.dtype, is_parameter, tensor.requires_grad)
-    if is_usual:
-        return holding
+    if not tensor.__dict__ and is_ordinary(tensor) and not tensor.is_quantized:
+        return Holding(tensor, tensor.numel(), tensor.nbytes, tensor.dtype, is_parameter, tensor.requires_grad)
+    holding = Holding(tensor, tensor.numel(), bytes_of(tensor), tensor.dtype, is_parameter, tensor.requires_grad)
     # bitsandbytes packs two weights to a byte, and keeps the true shape and the scales beside them.
     if (state := getattr(tensor, "quant_state", None)) is not None and getattr(state, "shape", None) is not None:
         scales = sum(map(bytes_of, tensors_in(state)))
@@ -121,14 +121,12 @@ def _registered(node: Node) -> list[Holding]:
     if module is None:
         return []
     found = []
-    for is_parameter, slots in (
-        (True, torch_private.parameter_slots(module)),
-        (False, torch_private.buffer_slots(module)),
-    ):
-        for _, tensor in slots.items():
-            # `isinstance` would ask Parameter's metaclass, in Python.
-            if tensor is not None and not issubclass(type(tensor), torch_private.LAZY_TENSORS):
-                found.append(_holding(tensor, is_parameter))
+    for is_parameter, slots_of in _SLOTS:
+        if slots := slots_of(module):
+            for _, tensor in slots.items():
+                # `isinstance` would ask Parameter's metaclass, in Python.
+                if tensor is not None and not issubclass(type(tensor), torch_private.LAZY_TENSORS):
+                    found.append(_holding(tensor, is_parameter))
     return found
 
 
@@ -156,7 +154,7 @@ def holdings_of(tree: ModuleTree) -> list[list[Holding]]:
 
 def identity_of(holding: Holding) -> object:
     identity = holding.identity
-    return (id(identity[0]), identity[1]) if isinstance(identity, tuple) else id(identity)
+    return (id(identity[0]), identity[1]) if type(identity) is tuple else id(identity)
 
 
 def parameter_columns(tree: ModuleTree, holdings: list[list[Holding]]) -> dict[str, list[int]]:
@@ -165,16 +163,17 @@ def parameter_columns(tree: ModuleTree, holdings: list[list[Holding]]) -> dict[s
     later_owners: dict[object, tuple[Holding, list[Node]]] = {}
     for node, held in zip(tree.nodes, holdings, strict=True):
         for holding in held:
-            identity = identity_of(holding)
-            if identity in first_owners:
+            if (identity := identity_of(holding)) in first_owners:
                 later_owners.setdefault(identity, (holding, []))[1].append(node)
                 continue
             first_owners[identity], row = node, node.index
-            amounts = holding.amounts
-            params[row] += amounts[0]
-            trainable[row] += amounts[1]
-            weights[row] += amounts[2]
-            buffers[row] += amounts[3]
+            elements, trained, weight_bytes, buffer_bytes = holding.amounts
+            if buffer_bytes:
+                buffers[row] += buffer_bytes
+            else:
+                params[row] += elements
+                trainable[row] += trained
+                weights[row] += weight_bytes
     totals = [subtree_sums(column, tree.parents) for column in own]
     # A total holds the distinct tensors under a row, wherever they were first counted.
     for identity, (holding, owners) in later_owners.items():

@@ -2,22 +2,19 @@
 
 import functools
 import math
-import weakref
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..capture import torch_private
-from ..capture.objects import ATOMS
 from ..capture.tensors import Shares, dtype_name, shape_of, storages_of
 from ..capture.watching.operators import Operator
 from ..costs.call import Call, is_sparse
 from ..costs.cost import Cost
 from ..costs.traffic import operand_bytes, traffic
-from ..records.operators import Layout, Option
+from ..records.operators import Layout, OperatorRecord, Option
 from ..records.shapes import CallShapes
 
 _OPTIONS = (
@@ -39,13 +36,12 @@ _OPTIONS = (
 _MASKS = ("attn_mask", "attn_bias")
 # Their formulas read these tensors' values.
 _VALUES = frozenset({"offs", "cum_seq_q", "cu_seqlens_q", "input_lengths"})
-_KEYS = ATOMS | {torch.layout, torch.memory_format, type(...)}
-_MOST_REMEMBERED = 20_000
+_MOST_RESULTS = 16
+_BLANK_RECORD = dict.fromkeys(OperatorRecord.__annotations__)
 
 
-@dataclass(frozen=True, eq=False)
-class Form:
-    """All that the calls in one record have in common. Equal forms are one object, which is quick to look up."""
+class Form(NamedTuple):
+    """All that the calls in one record have in common."""
 
     operator: str
     input_shapes: CallShapes
@@ -58,20 +54,29 @@ class Form:
     options: tuple[tuple[str, Option], ...] = ()
 
 
-_forms = weakref.WeakValueDictionary[tuple[Any, ...], Form]()
+class Price:
+    """What one call adds to its record."""
 
+    def __init__(self, form: Form, cost: Cost | None, read: int = 0, written: int = 0, communicated: int = 0) -> None:
+        """`cost` is None for a call that no formula prices."""
+        self.form, self.cost = form, cost
+        self.read_bytes, self.written_bytes, self.communicated_bytes = read, written, communicated
 
-def form_with(*fields: Any) -> Form:
-    return _forms.get(fields) or _forms.setdefault(fields, Form(*fields))
+    def with_cost(self, cost: Cost) -> "Price":
+        return Price(self.form, cost, self.read_bytes, self.written_bytes, self.communicated_bytes)
 
+    @functools.cached_property
+    def kind(self) -> str:
+        """Equal for calls that may share a record. Text remembers its hash, which a form would work out each time."""
+        return repr((*self.form, self.cost is None))
 
-class Price(NamedTuple):
-    form: Form
-    # None for a call that no formula prices.
-    cost: Cost | None
-    read_bytes: int = 0
-    written_bytes: int = 0
-    communicated_bytes: int = 0
+    @functools.cached_property
+    def first_record(self) -> dict[str, Any]:
+        """The record of this call alone, but for its place in the run. Copying one is quicker than building it."""
+        macs, flops = self.cost or (None, None)
+        moved = {"read_bytes": self.read_bytes, "written_bytes": self.written_bytes}
+        amounts = {"calls": 1, "macs": macs, "flops": flops, **moved, "communicated_bytes": self.communicated_bytes}
+        return {**_BLANK_RECORD, **self.form._asdict(), **amounts, "options": dict(self.form.options)}
 
 
 def _layout(tensor: Tensor) -> Layout:
@@ -113,7 +118,7 @@ def _options(operator: Operator, call: Call) -> Iterable[tuple[str, Option]]:
 def form_of(operator: Operator, call: Call) -> Form:
     inputs, outputs = call.inputs, call.outputs
     main = next((t for t in inputs if t.is_floating_point() or t.is_complex()), next(iter((*outputs, *inputs)), None))
-    return form_with(
+    return Form(
         operator.name,
         tuple(map(shape_of, inputs)),
         tuple(map(shape_of, outputs)),
@@ -139,52 +144,22 @@ def _cost(operator: Operator, call: Call) -> Cost | None:
     return None
 
 
-def _signature(values: Iterable[Any]) -> tuple[Any, ...]:
-    """Raises TypeError for a value whose cost may rest on more than this."""
-    parts: list[Any] = []
-    for value in values:
-        kind = type(value)
-        if kind is Tensor or kind is nn.Parameter:
-            if value.layout is not torch.strided:
-                raise TypeError
-            parts += value.shape, value.stride(), value.dtype, value.device, value.requires_grad
-        elif kind in _KEYS:
-            parts.append(value)
-        elif kind is list or kind is tuple:
-            parts.append(tuple(value) if value and type(value[0]) is int else _signature(value))
-        else:
-            raise TypeError
-    return tuple(parts)
-
-
-@functools.cache
 def _is_repeatable(operator: Operator) -> bool:
     return operator.formula is not None and _VALUES.isdisjoint(operator.positions)
 
 
-_remembered: dict[object, Price] = {}
-
-
 def price_of(operator: Operator, call: Call) -> Price:
-    key = None
-    if _is_repeatable(operator):
-        try:
-            named = call.kwargs and (*call.kwargs, _signature(call.kwargs.values()))
-            key = operator, _signature((*call.args, ..., *call.outputs)), named or None
-            return _remembered[key]
-        except (TypeError, RuntimeError):
-            key = None
-        except KeyError:
-            pass
-    price = Price(form_of(operator, call), _cost(operator, call), *traffic(call))
-    if key is not None:
-        if len(_remembered) >= _MOST_REMEMBERED:
-            _remembered.clear()
-        _remembered[key] = price
+    memo, layouts = call.memo, call.output_layouts
+    price: Price | None = None if memo is None else memo.get(layouts)
+    if price is None:
+        price = Price(form_of(operator, call), _cost(operator, call), *traffic(call))
+        # Where values decide the result's shape, there is no end of them.
+        if memo is not None and layouts is not None and len(memo) < _MOST_RESULTS and _is_repeatable(operator):
+            memo[layouts] = price
     return price
 
 
 def narrowed(price: Price, call: Call, shares: Shares) -> Price:
     """With the traffic of operands that are stored in fewer bytes than their dtype says."""
     read, written = traffic(call, lambda tensor: int(operand_bytes(tensor) * shares.get(storages_of([tensor])[0], 1)))
-    return price._replace(read_bytes=read, written_bytes=written)
+    return Price(price.form, price.cost, read, written)

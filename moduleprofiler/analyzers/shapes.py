@@ -5,7 +5,7 @@ import math
 from operator import attrgetter
 from typing import Any
 
-from torch import Tensor, strided
+from torch import Tensor
 
 from ..capture import torch_private
 from ..capture.arguments import forward_signature
@@ -87,9 +87,12 @@ class ShapeAnalyzer(Analyzer):
         self.calls[row] += 1
         if self.inputs is None:
             self.inputs = _describe_inputs(node, args, kwargs)
-        if len(args) == 1 and type(only := args[0]) is Tensor and not kwargs and not only.is_nested:
-            self._incoming[row, (self._interned(only.shape),)] = None
-            return
+        if len(args) == 1 and type(args[0]) is Tensor and not kwargs:
+            try:
+                self._incoming[row, (self._interned(args[0].shape),)] = None
+                return
+            except RuntimeError:  # A nested tensor has no size.
+                pass
         arguments = (*args, *kwargs.values())
         if self._listed[row] < _MOST_SHAPES:
             tensors = tensors_in(arguments)
@@ -103,14 +106,18 @@ class ShapeAnalyzer(Analyzer):
         if output is FAILED or torch_private.current_autograd_node() is not None:
             return
         # The usual output has a quick way.
-        is_plain = type(output) is Tensor and output.layout is strided and not output.is_nested
-        if is_plain and not self._shares and not torch_private.in_function_transform():
-            self._outgoing[node.index, (self._interned(output.shape),)] = None
-            self._output_bytes[node.index] += min(output.nbytes, output.untyped_storage().nbytes())
-        else:
-            tensors = tensors_in(output)
-            self._outgoing[node.index, self._shapes(tensors)] = None
-            self._output_bytes[node.index] += distinct_bytes(tensors, self._shares)
+        if type(output) is Tensor and not self._shares and not torch_private.in_function_transform():
+            try:
+                shape, size, whole = output.shape, output.nbytes, output.untyped_storage().nbytes()
+            except RuntimeError:  # It is nested or sparse.
+                pass
+            else:
+                self._outgoing[node.index, (self._interned(shape),)] = None
+                self._output_bytes[node.index] += size if size < whole else whole
+                return
+        tensors = tensors_in(output)
+        self._outgoing[node.index, self._shapes(tensors)] = None
+        self._output_bytes[node.index] += distinct_bytes(tensors, self._shares)
 
     def result(self) -> Measured:
         columns: dict[str, list[Any]] = {

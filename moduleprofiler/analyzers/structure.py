@@ -19,7 +19,7 @@ def _sizes(value: Any) -> tuple[int, ...]:
 
 def _step(name: str, value: Any) -> str:
     """`stride 2`, or nothing for a step of 1."""
-    if value in (None, 1, (1,), (1, 1), (1, 1, 1)):
+    if value in (1, (1, 1), None, (1,), (1, 1, 1)):
         return ""
     sizes = _sizes(value)
     return f"{name} {format_shape(sizes[:1] if len(set(sizes)) == 1 else sizes)}"
@@ -28,33 +28,29 @@ def _step(name: str, value: Any) -> str:
 def _parts(module: Any) -> list[str]:
     """By attributes, not classes, so that quantised, scripted and third-party layers are described too."""
 
-    scripted = isinstance(module, torch.jit.ScriptModule)
+    scripted = issubclass(type(module), torch.jit.ScriptModule)
     names = dict(torch_private.script_attributes(module)).keys() | vars(module) if scripted else vars(module).keys()
-
-    def has(*wanted: str) -> bool:
-        return all(name in names for name in wanted)
-
     if "kernel_size" in names and "stride" in names:
         kernel = _sizes(module.kernel_size)
         kernel *= 1 if len(kernel) > 1 else next((n for n in (2, 3) if f"{n}d" in type(module).__name__), 1)
-        channels = str(module.out_channels) if has("out_channels") else ""
+        channels = str(module.out_channels) if "out_channels" in names else ""
         extras = [_step(name, getattr(module, name)) for name in ("stride", "dilation", "groups") if name in names]
         return [format_shape(kernel), channels, *extras]
     if "num_features" in names and not torch_private.children_of(module):
         return [str(module.num_features)]
     if names.isdisjoint(_TELLING):
         return _fallback(module, scripted)
-    if has("in_features", "out_features"):
+    if names >= {"in_features", "out_features"}:
         return [f"{module.in_features}→{module.out_features}"]
-    if has("num_embeddings", "embedding_dim"):
+    if names >= {"num_embeddings", "embedding_dim"}:
         return [f"{module.num_embeddings}×{module.embedding_dim}"]
-    if has("input_size", "hidden_size"):
+    if names >= {"input_size", "hidden_size"}:
         layers = getattr(module, "num_layers", 1)
         both_ways = "bidirectional" if getattr(module, "bidirectional", False) else ""
         return [f"{module.input_size}→{module.hidden_size}", f"{layers} layers" if layers > 1 else "", both_ways]
-    if has("embed_dim", "num_heads"):
+    if names >= {"embed_dim", "num_heads"}:
         return [str(module.embed_dim), f"{module.num_heads} heads"]
-    if has("output_size") and module.output_size is not None:
+    if "output_size" in names and module.output_size is not None:
         return [f"to {format_shape(_sizes(module.output_size))}"]
     return _fallback(module, scripted)
 
@@ -82,7 +78,8 @@ def describe(module: nn.Module | None) -> str:
 
 def namesakes(tree: ModuleTree) -> list[str]:
     """Modules that are not the class of torch.nn's that their type names, such as timm's own `Linear`."""
-    return [node.name for node in tree.nodes if vars(nn).get(node.type, type(node.module)) is not type(node.module)]
+    stock = vars(nn)
+    return [node.name for node in tree.nodes if stock.get(node.type, type(node.module)) is not type(node.module)]
 
 
 def structure_columns(tree: ModuleTree) -> dict[str, list[Any]]:

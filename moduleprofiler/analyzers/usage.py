@@ -6,14 +6,12 @@ from ..capture import torch_private
 from ..capture.tensors import bytes_of, is_ordinary, storages_of
 from ..capture.tree import ModuleTree
 from ..records.data import UnreadParameter
-from ..records.phases import OPTIMIZER
 from .memory.lifetimes import MemoryAnalyzer
 
 
 def unread_parameters(tree: ModuleTree, memory: MemoryAnalyzer, weights: set[int]) -> list[UnreadParameter] | None:
     """None where that is not known. `weights` holds the memory of all the parameters."""
-    steps = zip(memory.reads, memory.steps, strict=True)
-    read = set(itertools.chain.from_iterable(reads for reads, (_, place) in steps if place[0] != OPTIMIZER))
+    read = set(itertools.chain.from_iterable(memory.without_optimizer(memory.reads)))
     if weights <= read:
         return []
     unread = {

@@ -77,7 +77,8 @@ def forward_workload(
 ) -> Workload:
     """The workload `model(*args, **kwargs)`."""
     check_model(model)
-    signature = forward_signature(model)
+    is_packed = len(args) == 1 and isinstance(args[0], tuple | list | Mapping)
+    signature = forward_signature(model) if kwargs or is_packed else None
     for name in kwargs:
         if name in settings and not (_accepts(signature, args, kwargs) and _is_model_keyword(model, name)):
             if signature is not None and name in signature.parameters:
@@ -87,7 +88,7 @@ def forward_workload(
                 f"Write ModuleProfiler({name}=...).profile(model, ...)."
             )
     hint = None
-    if len(args) == 1 and isinstance(args[0], tuple | list | Mapping):
+    if is_packed:
         (packed,) = args
         stars = "**" if isinstance(packed, Mapping) else "*"
         hint = (

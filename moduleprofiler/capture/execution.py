@@ -11,6 +11,7 @@ from ..costs.call import Call
 from ..records.notes import Note
 from .watching.listener import Listener
 from .watching.operators import Operator
+from .watching.stack import CallStack
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -34,7 +35,7 @@ class Execution(Listener):
     # By the id of the user's parameter: its bytes and the name of its dtype, in that case.
     stored_weights: Mapping[int, tuple[int, str]] = {}
 
-    def active(self) -> contextlib.AbstractContextManager[object]:
+    def active(self, stack: CallStack) -> contextlib.AbstractContextManager[object]:
         """Around the whole run. The guard puts back whatever this changes in the model."""
         return contextlib.nullcontext()
 

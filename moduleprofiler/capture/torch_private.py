@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -27,11 +28,19 @@ in_function_transform: Callable[[], bool] = _C._are_functorch_transforms_active
 profiler_is_active: Callable[[], bool] = _C._autograd._profiler_enabled
 
 storage_address: Callable[[torch.Tensor], int] = _C._storage_address
+address_of: Callable[[torch.UntypedStorage], int] = operator.attrgetter("_cdata")
 without_subclass_functions: Callable[[], contextlib.AbstractContextManager[None]] = _C.DisableTorchFunctionSubclass
 without_dispatch_modes: Callable[[], contextlib.AbstractContextManager[object]] = _disable_current_modes
 # Gives each tensor the other's memory and history.
 swap_contents: Callable[[torch.Tensor, torch.Tensor], None] = _C._swap_tensor_impl
 any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
+
+parameter_slots: Callable[[nn.Module], Any] = operator.attrgetter("_parameters")
+buffer_slots: Callable[[nn.Module], Any] = operator.attrgetter("_buffers")
+TENSOR_HOOK_SLOTS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+
+# torch's own bindings of common operators, which read lists of sizes several times as fast as the generic way.
+_BINDINGS = {"aten::convolution": torch.convolution, "aten::view": _C.TensorBase.view}
 
 # The variable through which each function of control flow reaches its operator.
 CONTROL_FLOW_OPERATORS = {
@@ -46,15 +55,9 @@ CONTROL_FLOW_OPERATORS = {
 
 
 class DispatchMode(TorchDispatchMode):
-    """Sends every operator, higher-order ones too, to `handle`."""
+    """Sees every operator, higher-order ones too."""
 
     supports_higher_order_operators = True
-
-    def handle(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        raise NotImplementedError
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.handle(func, types, args, kwargs or {})
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -67,7 +70,9 @@ class DispatchMode(TorchDispatchMode):
             return
         for func in torch._ops._higher_order_ops.values():
             if type(self) not in func.python_key_table:
-                func.py_impl(type(self))(lambda mode, *args, _func=func, **kwargs: mode.handle(_func, (), args, kwargs))
+                func.py_impl(type(self))(
+                    lambda mode, *args, _func=func, **kwargs: mode.__torch_dispatch__(_func, (), args, kwargs)
+                )
 
 
 def operator_name(func: Any) -> str:
@@ -87,8 +92,8 @@ def is_higher_order(func: object) -> bool:
 
 
 def kernel_of(func: Any) -> Any:
-    """The operator without its Python wrapper, unless that wrapper has work to do."""
-    return func._op if type(func) is torch._ops.OpOverload else func
+    """The quickest way to call an operator: without its Python wrapper, unless that wrapper has work to do."""
+    return _BINDINGS.get(func.name(), func._op) if type(func) is torch._ops.OpOverload else func
 
 
 def schema_of(func: Any) -> Any:
@@ -197,23 +202,15 @@ def uncompiled(module: nn.Module) -> nn.Module:
 
 def children_of(module: nn.Module) -> list[tuple[str, nn.Module]]:
     """Unlike `named_children`, with a module that is registered twice listed twice."""
-    return [(name, child) for name, child in module._modules.items() if child is not None and name != "_guards_fn"]
+    slots: Any = module._modules
+    return [item for item in slots.items() if item[1] is not None and item[0] != "_guards_fn"] if slots else []
 
 
-def parameter_slots(module: nn.Module) -> Any:
-    return module._parameters
-
-
-def buffer_slots(module: nn.Module) -> Any:
-    return module._buffers
-
-
-def tensor_hooks(tensor: Any) -> tuple[Any, Any]:
-    return tensor._backward_hooks, tensor._post_accumulate_grad_hooks
-
-
-def version_of(tensor: torch.Tensor) -> int | None:
-    return None if tensor.is_inference() else tensor._version
+def versions_of(tensors: list[torch.Tensor]) -> list[int | None]:
+    try:
+        return [*map(operator.attrgetter("_version"), tensors)]
+    except RuntimeError:
+        return [None if tensor.is_inference() else tensor._version for tensor in tensors]
 
 
 def set_version(tensor: torch.Tensor, version: int) -> None:
@@ -255,8 +252,8 @@ def sparse_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
 
 
-def is_lazy(module: nn.Module) -> bool:
-    return "_initialize_hook" in module.__dict__
+def is_lazy(module: nn.Module | None) -> bool:
+    return module is not None and "_initialize_hook" in module.__dict__
 
 
 def materialise(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -1,8 +1,10 @@
 """The module tree: one node for each row of the table."""
 
 import functools
+import itertools
+import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,7 +16,7 @@ from . import torch_private
 from .processes import is_running
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Node:
     """One place in the tree. A module that is registered in two places has two nodes."""
 
@@ -27,7 +29,7 @@ class Node:
     module: nn.Module | None
     # What the parent calls: the module, or its torch.compile wrapper.
     outer: nn.Module | None
-    children: "dict[str, Node]" = field(default_factory=dict)
+    children: "dict[str, Node]"
 
     def ancestors(self) -> "Iterator[Node]":
         node = self.parent
@@ -44,6 +46,9 @@ class Node:
 
 # What a graph's nodes remember of the modules that they came from: name -> (class name, children).
 _Remembered = dict[str, tuple[str, "_Remembered"]]
+_NOTHING_REMEMBERED: tuple[str, _Remembered] = ("", {})
+_ITEMS, _PLAIN = operator.methodcaller("items"), frozenset({torch.Tensor, nn.Parameter})
+_GRAPHS = (fx.GraphModule, torch.jit.ScriptModule)
 
 
 class ModuleTree:
@@ -52,7 +57,7 @@ class ModuleTree:
     def __init__(self, model: nn.Module) -> None:
         self.nodes: list[Node] = []
         self._open: set[int] = set()
-        self._add(ROOT, model, None, None)
+        self._add(ROOT, model, torch_private.uncompiled(model), None, _NOTHING_REMEMBERED)
         self.classes = {type(node.module) for node in self.nodes}
         self.modules = list({id(node.module): node.module for node in self.nodes if node.module is not None}.values())
 
@@ -89,33 +94,43 @@ class ModuleTree:
         return any(issubclass(kind, kinds) for kind in self.classes)
 
     def _add(
-        self, name: str, outer: nn.Module | None, parent: Node | None, remembered: tuple[str, _Remembered] | None
+        self,
+        name: str,
+        outer: nn.Module | None,
+        module: nn.Module | None,
+        parent: Node | None,
+        remembered: tuple[str, _Remembered],
     ) -> Node:
-        module = None if outer is None else torch_private.uncompiled(outer)
-        kind, inner = remembered or ("", {})
-        if isinstance(module, fx.GraphModule):
-            kind, inner = _remembered_by(module)
-        node = Node(
-            len(self.nodes), name, kind or _type_name(module), parent, parent.depth + 1 if parent else 0, module, outer
-        )
+        kind, inner = remembered
+        if module is None or issubclass(type(module), _GRAPHS):
+            kind, inner = _remembered_by(module) if isinstance(module, fx.GraphModule) else remembered
+            kind = kind or _type_name(module)
+        depth = 0 if parent is None else parent.depth + 1
+        node = Node(len(self.nodes), name, kind or type(module).__name__, parent, depth, module, outer, {})
         self.nodes.append(node)
-        registered = [] if module is None else torch_private.children_of(module)
-        if not registered and not inner:
-            return node
-        self._open.add(id(module))
-        for key, child in (dict.fromkeys(inner) | dict(registered)).items():
-            # A child that refers back to an ancestor is not a new place in the tree.
-            if child is None or id(torch_private.uncompiled(child)) not in self._open:
-                path = key if parent is None and key != ROOT else f"{name}.{key}"
-                node.children[key] = self._add(path, child, node, inner.get(key))
-        self._open.discard(id(module))
+        children: Any = () if module is None else torch_private.children_of(module)
+        if inner:
+            children = (dict.fromkeys(inner) | dict(children)).items()
+        if children:
+            self._open.add(id(module))
+            for key, child in children:
+                plain = None if child is None else torch_private.uncompiled(child)
+                # A child that refers back to an ancestor is not a new place in the tree.
+                if plain is None or id(plain) not in self._open:
+                    path = key if parent is None and key != ROOT else f"{name}.{key}"
+                    node.children[key] = self._add(path, child, plain, node, inner.get(key, _NOTHING_REMEMBERED))
+            self._open.discard(id(module))
         return node
 
 
 def _tensors(slots: Iterator[Any]) -> list[torch.Tensor]:
-    found = {id(tensor): tensor for held in filter(None, slots) for _, tensor in held.items()}
+    # A scripted module's slots have no `values`.
+    held = [*map(operator.itemgetter(1), itertools.chain.from_iterable(map(_ITEMS, filter(None, slots))))]
+    found = dict(zip(map(id, held), held, strict=True))
     found.pop(id(None), None)
-    return [t for t in found.values() if type(t) is nn.Parameter or not issubclass(type(t), torch_private.LAZY_TENSORS)]
+    if _PLAIN.issuperset(map(type, found.values())):
+        return [*found.values()]
+    return [tensor for tensor in found.values() if not issubclass(type(tensor), torch_private.LAZY_TENSORS)]
 
 
 def _type_name(module: nn.Module | None) -> str:

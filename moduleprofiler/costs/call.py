@@ -1,7 +1,7 @@
 """One operator call, as a formula sees it."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,7 @@ _INTEGERS = frozenset(
 _DTYPE = operator.attrgetter("dtype")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Call:
     """Arguments and result. Formulas read shapes from them, and values only where shapes cannot tell."""
 
@@ -37,6 +37,12 @@ class Call:
     # The memory behind each of those tensors, as numbers that views share.
     input_storages: Sequence[int] = ()
     output_storages: Sequence[int] = ()
+    # The tensors whose elements it overwrites.
+    written: Sequence[torch.Tensor] = ()
+    # What has been worked out for calls with like arguments, under a key of each user's own. None for unusual ones.
+    memo: dict[Hashable, Any] | None = None
+    # Equal for results that are laid out alike. None unless all of them are ordinary tensors.
+    output_layouts: Hashable = None
 
     def get(self, *names: str, default: Any = None) -> Any:
         """The argument that the schema knows by one of these names."""

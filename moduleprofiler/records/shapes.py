@@ -9,7 +9,7 @@ CallShapes = tuple[Shape, ...]
 
 
 def format_shape(shape: Shape) -> str:
-    return "×".join("?" if size is None else str(size) for size in shape) or "scalar"
+    return "×".join(["?" if size is None else str(size) for size in shape]) or "scalar"
 
 
 def format_shapes(shapes: CallShapes, most: int | None = None) -> str:

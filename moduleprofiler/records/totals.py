@@ -35,8 +35,14 @@ def over_subtrees(values: Sequence[Any], parents: Sequence[int], join: Callable[
 
 
 def subtree_sums(values: Sequence[Any], parents: Sequence[int]) -> list[Any]:
-    is_empty = values.count(0) == len(values)
-    return list(values) if is_empty else over_subtrees(values, parents, operator.add)
+    if values.count(0) == len(values):
+        return list(values)
+    if None in values:
+        return over_subtrees(values, parents, operator.add)
+    totals = list(values)
+    for index in range(len(totals) - 1, 0, -1):
+        totals[parents[index]] += totals[index]
+    return totals
 
 
 def flop_rate(flops: int | None, time_ms: float | None) -> float | None:
@@ -48,16 +54,16 @@ def intensity(flops: int | None, read: int | None, written: int | None) -> float
     return flops / moved if flops is not None and moved else None
 
 
-def build_table(measured: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+def build_table(measured: Mapping[str, Sequence[Any]], parents: Sequence[int]) -> list[dict[str, Any]]:
     """Add the totals and rates. A column that no analyzer gave is null."""
     columns = dict(measured)
-    parents = parents_of(columns["depth"])
     unmeasured = [None] * len(parents)
     for name in OWN:
         if name in columns and f"total_{name}" not in columns:
             columns[f"total_{name}"] = subtree_sums(columns[name], parents)
     flops = columns["total_flops"]
-    columns["flops_per_second"] = list(map(flop_rate, flops, columns.get("total_time_ms", unmeasured)))
+    if "total_time_ms" in columns:
+        columns["flops_per_second"] = list(map(flop_rate, flops, columns["total_time_ms"]))
     columns["arithmetic_intensity"] = list(
         map(intensity, flops, columns["total_read_bytes"], columns["total_written_bytes"])
     )
@@ -65,7 +71,7 @@ def build_table(measured: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     template = {name: columns.get(name, unmeasured)[0] for name in MODULE_COLUMNS}
     records = [template.copy() for _ in parents]
     for name, values in columns.items():
-        if values.count(values[0]) < len(values):
+        if values[-1] != values[0] or values.count(values[0]) < len(values):
             for record, value in zip(records, values, strict=True):
                 record[name] = value
     return records

@@ -1,11 +1,14 @@
 """Joins what the analyzers found into the data of a report."""
 
 import dataclasses
+import itertools
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from ..analyzers.memory.allocator import AllocatorPeak
 from ..analyzers.parameters import holdings_of, is_frozen_script, parameter_columns
@@ -45,7 +48,7 @@ def check_counted(uncounted: list[Uncounted], *, strict: bool, stacklevel: int) 
 
 def _count_notes(counted: Counted) -> list[Note]:
     tree = counted.tree
-    lazy = [node for node in tree.nodes if node.module is not None and torch_private.is_lazy(node.module)]
+    lazy = [node for node in tree.nodes if torch_private.is_lazy(node.module)] if tree.has(LazyModuleMixin) else []
     frozen = [node for node in tree.nodes if is_frozen_script(node.module)] if tree.has(torch.jit.ScriptModule) else []
     scripted = "The work of a scripted module's children is shown as its own"
     notes = [
@@ -80,10 +83,10 @@ def _time_notes(counted: Counted, timings: Timings) -> list[Note]:
 
 
 def _uncounted_calls(counted: Counted) -> list[int]:
-    calls = dict.fromkeys((node.name for node in counted.tree.nodes), 0)
+    calls: Counter[str] = Counter()
     for entry in counted.uncounted:
         calls[entry.module] += entry.calls
-    return [calls[node.name] for node in counted.tree.nodes]
+    return [calls[node.name] for node in counted.tree.nodes] if calls else [0] * len(counted.tree)
 
 
 def assemble(
@@ -96,7 +99,9 @@ def assemble(
     notes: Sequence[Note] = (),
 ) -> ProfileData:
     tree, chosen = counted.tree, counted.chosen
-    holdings = [held if chosen is None or row in chosen else [] for row, held in enumerate(holdings_of(tree))]
+    holdings = holdings_of(tree)
+    if chosen is not None:
+        holdings = [held if row in chosen else [] for row, held in enumerate(holdings)]
     if counted.stored_weights:
         holdings = [[holding.as_stored(counted.stored_weights) for holding in held] for held in holdings]
     columns: dict[str, Sequence[Any]] = {
@@ -118,7 +123,7 @@ def assemble(
         )
         notes.append(Note("hidden-allocator-peak", "info", "memory", text))
 
-    modules = build_table(columns)
+    modules = build_table(columns, tree.parents)
     if chosen is not None:
         shown = {place.index for row in chosen for place in (tree.nodes[row], *tree.nodes[row].ancestors())}
         modules = [row for index, row in enumerate(modules) if index in shown]
@@ -127,7 +132,7 @@ def assemble(
         records = [record for record in records if record["module"] != ROOT]
     weights, buffers, saved = (modules[0][f"total_{name}_bytes"] for name in ("param", "buffer", "saved"))
     conditions = dataclasses.replace(conditions, autocast=conditions.autocast or counted.autocast)
-    held = (holding for row in holdings for holding in row)
+    held = itertools.chain.from_iterable(holdings)
     return ProfileData(
         name=tree.nodes[0].type,
         modules=modules,

@@ -94,11 +94,11 @@ class CountingPass:
         self._tree, self._position, self._rules, self._execution = tree, position, rules, execution
         aside = Aside()
         self._shapes = ShapeAnalyzer(tree, position, execution.shares)
-        self._operations = OperationAnalyzer(tree, position, rules, execution.shares)
         memory = MemoryAnalyzer(tree, position, execution.shares)
+        self._operations = OperationAnalyzer(tree, position, rules, execution.shares, memory.released)
         self._saved = [SavedTensorAnalyzer(tree, position, aside)] if watches_saved else []
         others = [make(tree, position) for make in ANALYZERS]
-        self._analyzers = (self._shapes, self._operations, memory, *self._saved, *others)
+        self._analyzers = (self._shapes, memory, self._operations, *self._saved, *others)
         step = StepMemory(tree, position, memory, execution)
         self._step, self._peak = step, PeakAnalyzer(tree, position, memory, step)
         self._memory, self._autocast = memory, AutocastWatch(tree)
@@ -152,7 +152,7 @@ class CountingPass:
             self._tree,
             self._position.chosen,
             {name: values for part in measured for name, values in part.columns.items()},
-            self._operations.records(weights.union(storages_of(self._tree.buffers()))),
+            self._operations.tally.records(weights.union(storages_of(self._tree.buffers()))),
             self._without_rule(uncounted),
             [*(note for part in measured for note in part.notes), *self._execution.notes()],
             self._shapes.inputs or [],
@@ -181,7 +181,7 @@ def count(
         tree, position, rules, execution, listeners=(guard, *listeners), watches_saved=workload.backward
     )
     try:
-        with rare_collections, unfused_transformers, execution.active():
+        with rare_collections, unfused_transformers, execution.active(position.stack):
             with counting.watching(tree.nodes):
                 _result = workload.run()  # Held, so that it counts among what outlives the call.
             return counting.result()

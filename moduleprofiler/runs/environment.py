@@ -4,7 +4,7 @@ import contextlib
 import functools
 import platform
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,11 +46,11 @@ def devices_of(tensors: Iterable[torch.Tensor]) -> list[torch.device]:
 
 def _dtypes(holdings: Iterable[Holding], inputs: list[Input]) -> str:
     """Those of the weights, the most used first, or else those of the inputs."""
-    elements: Counter[str] = Counter()
+    weights: defaultdict[str, int] = defaultdict(int)
     for holding in holdings:
         if holding.is_parameter:
-            elements[holding.stored_as or dtype_name(holding.dtype)] += holding.elements
-    elements = elements or Counter(tensor["dtype"] for argument in inputs for tensor in argument["tensors"])
+            weights[holding.stored_as or dtype_name(holding.dtype)] += holding.elements
+    elements = Counter(weights) or Counter(tensor["dtype"] for argument in inputs for tensor in argument["tensors"])
     return ", ".join(name for name, _ in elements.most_common()) or dtype_name(torch.get_default_dtype())
 
 

@@ -108,9 +108,11 @@ def _count_on_shapes(
 
 
 @contextlib.contextmanager
-def prepared(workload: Workload, settings: Settings, listeners: Sequence[Listener] = ()) -> Iterator[Prepared]:
+def prepared(
+    workload: Workload, settings: Settings, listeners: Sequence[Listener] = (), tree: ModuleTree | None = None
+) -> Iterator[Prepared]:
     """Count a workload, and leave the model as it was afterwards."""
-    tree = ModuleTree(workload.model)
+    tree = tree or ModuleTree(workload.model)
     leftovers = Leftovers(evicts=not settings.dry.may_assume)
     with contextlib.ExitStack() as afterwards, guarded(workload, tree) as guard:
         on_meta = _is_on_meta(workload, tree, guard)
@@ -138,11 +140,19 @@ def prepared(workload: Workload, settings: Settings, listeners: Sequence[Listene
             raise
 
 
-def run_passes(workload: Workload, settings: Settings, *, stacklevel: int = 3) -> ProfileData:
+def run_passes(
+    workload: Workload, settings: Settings, *, stacklevel: int = 3, tree: ModuleTree | None = None
+) -> ProfileData:
     if settings.kernels:
         require_idle_profiler()
+    # Timed runs collect garbage as the user's own would.
+    with contextlib.nullcontext() if settings.timing or settings.kernels else rare_collections:
+        return _run_passes(workload, settings, stacklevel + 1, tree)
+
+
+def _run_passes(workload: Workload, settings: Settings, stacklevel: int, tree: ModuleTree | None) -> ProfileData:
     timings = kernels = None
-    with prepared(workload, settings) as run:
+    with prepared(workload, settings, tree=tree) as run:
         counted = run.counted
         check_counted(counted.uncounted, strict=settings.strict, stacklevel=stacklevel)
         repeats = run.is_real and not workload.takes_iterator

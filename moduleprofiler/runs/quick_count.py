@@ -28,13 +28,13 @@ _DRY = dataclasses.replace(_REAL, dry_run=True, strict=True, dry=DryOptions(may_
 _NO_INPUT = Note("nothing-called", "warning", "counts", "No input was given, so only parameters are counted.")
 
 
-def _may_skip_kernels(workload: Workload) -> bool:
+def _may_skip_kernels(workload: Workload, tree: ModuleTree) -> bool:
     tensors = [*itertools.islice(workload.model.parameters(), 1), *tensors_in(workload.inputs)]
     # Without real weights there is only one way, and it may rest on assumptions.
     if any(tensor.is_meta for tensor in tensors) or any(map(torch_private.is_fake, tensors[:1])):
         return False
     device = tensors[0].device.type if tensors else "cpu"
-    return not workload.takes_iterator and shapes_suffice(ModuleTree(workload.model), device)
+    return not workload.takes_iterator and shapes_suffice(tree, device)
 
 
 def count(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
@@ -53,10 +53,12 @@ def count(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
 
 
 def _quickest(workload: Workload) -> Report:
-    if _may_skip_kernels(workload):
-        # If the fault is the model's own, the real run raises it.
-        with contextlib.suppress(Exception):
-            data = run_passes(workload, _DRY)
-            if not any(note.code.startswith("dry-run") for note in data.notes):
-                return Report(data)
+    tree = ModuleTree(workload.model)
+    if not _may_skip_kernels(workload, tree):
+        return Report(run_passes(workload, _REAL, stacklevel=4, tree=tree))
+    # If the fault is the model's own, the real run raises it.
+    with contextlib.suppress(Exception):
+        data = run_passes(workload, _DRY, tree=tree)
+        if not any(note.code.startswith("dry-run") for note in data.notes):
+            return Report(data)
     return Report(run_passes(workload, _REAL, stacklevel=4))

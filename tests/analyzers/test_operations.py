@@ -127,3 +127,21 @@ def test_cudnn_weights_may_arrive_as_columns():
         count(model, [shape(w) for w in lstm.parameters()]) for shape in (torch.clone, lambda w: w.view(-1, 1))
     )
     assert (columns.macs, columns.flops) == (10 * 16 * (3 + 4), plain.flops)
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_new_memory_at_a_freed_address_has_no_source(dry_run):
+    def fill_blanks(_, x):
+        for size in range(1, 30):  # Each blank takes the place of a result that has just been freed.
+            x.exp()
+            torch.empty(size, device=x.device).copy_(x[:size])
+
+    report = ModuleProfiler(timing=False, dry_run=dry_run).profile(Net(fill_blanks), torch.ones(30))
+    copies = [record["sources"] for record in report.data.operators if record["operator"] == "aten::copy_"]
+    assert copies == [(OLDER, OLDER)] * 29
+
+
+def test_like_calls_do_not_share_a_price_when_values_decide_their_results():
+    model = Net(lambda _, x: x.nonzero())
+    found = [count(model, torch.arange(40) < kept).data.operators[0]["output_shapes"] for kept in range(40)]
+    assert found == [((kept, 1),) for kept in range(40)]

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -144,3 +145,14 @@ def test_a_checkpoint_leaves_nothing_behind():
     block = nn.Sequential(dense(64, 64), nn.Tanh(), dense(64, 64))
     model, x = Net(lambda net, x: checkpoint(net.block, x, use_reentrant=False), block=block), torch.ones(64, 64)
     assert counting.profile_training(model, lambda: model(x).sum()).memory.retained_bytes == 4
+
+
+def test_labels_from_numpy_count_though_their_address_is_used_again():
+    model, x, labels = dense(4, 4), torch.ones(10, 4), np.ones((3, 10, 4), dtype=np.float32)
+
+    def step():
+        for batch in labels:
+            (model(x) + torch.from_numpy(batch)).sum().backward()
+
+    reports = [counting.profile_training(model, step, torch.optim.Adam(model.parameters())) for _ in range(5)]
+    assert {report.memory.at_peak.input_bytes for report in reports} == {2 * 10 * 4 * 4}

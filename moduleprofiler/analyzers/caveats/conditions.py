@@ -13,16 +13,22 @@ from ...costs.call import Call
 _DEVICE_TYPES = ("cpu", "cuda", "xpu", "mps")
 
 
+class _WhileAutocast:
+    """A gate that is asked at every module, and answers without running Python."""
+
+    __bool__ = staticmethod(torch_private.any_autocast_enabled)
+
+
 class AutocastWatch(Listener):
     def __init__(self, tree: ModuleTree) -> None:
         self._tree = tree
         self.dtype: torch.dtype | None = None
 
     def gate(self, event: str, operator: Operator | None = None) -> object:
-        return operator is None or operator.name == "aten::_to_copy"
+        return _WhileAutocast() if operator is None else operator.name == "aten::_to_copy"
 
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self.dtype is None and torch_private.any_autocast_enabled():
+        if self.dtype is None:
             tensor = next(self._tree.modules[0].parameters(), None)
             kinds = _DEVICE_TYPES if tensor is None or tensor.is_meta else (tensor.device.type,)
             enabled = (kind for kind in kinds if kind in _DEVICE_TYPES and torch.is_autocast_enabled(kind))

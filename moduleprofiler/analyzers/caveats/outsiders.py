@@ -20,9 +20,11 @@ class OutsiderAnalyzer(Analyzer):
         self._elements: Counter[str] = Counter()
 
     def outsider_called(self, module: nn.Module) -> None:
+        if not (parameters := [*module.parameters()]):
+            return
         if self._known is None:
-            self._known = {id(parameter) for parameter in self._tree.modules[0].parameters()}
-        new = [p for p in module.parameters() if id(p) not in self._known and not nn.parameter.is_lazy(p)]
+            self._known = set(map(id, self._tree.parameters()))
+        new = [p for p in parameters if id(p) not in self._known and not nn.parameter.is_lazy(p)]
         # A loss or an activation has no weights to miss, and a wrapper such as DDP has only the model's.
         if new and (place := self._position.locate()) is not None:
             self._known.update(map(id, new))

@@ -2,7 +2,8 @@
 
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from operator import itemgetter
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,10 +14,11 @@ from ...capture.tree import ModuleTree, Node
 from ...capture.watching.operators import Operator
 from ...capture.watching.position import Position
 from ...costs.call import Call
-from ...records.phases import FORWARD, Phase
+from ...records.phases import FORWARD, OPTIMIZER, Phase
 from ...records.totals import over_subtrees
 from ..analyzer import Analyzer, Measured
 
+T = TypeVar("T")
 Use = Literal["weight", "gradient", "optimizer"]
 
 
@@ -41,6 +43,8 @@ class MemoryAnalyzer(Analyzer):
         self.steps: list[tuple[int, tuple[Phase, int]]] = []
         # For each of them, the memory that it read.
         self.reads: list[Sequence[int]] = []
+        # The address of each storage that has been freed, in order. New memory may get the same one.
+        self.released: list[int] = []
         self._held = 0
         self._live: dict[int, Lifetime] = {}
         # A callback in Python could be interrupted, and the interrupt lost. A list's `append` cannot.
@@ -54,16 +58,15 @@ class MemoryAnalyzer(Analyzer):
 
     @property
     def held(self) -> int:
-        while self._freed:
-            lifetime = self._freed.pop()
-            if self._live.get(lifetime.address) is lifetime:
-                self._end(lifetime)
+        freed, live = self._freed, self._live
+        while freed:
+            lifetime = freed.pop()
+            if live.get(address := lifetime.address) is lifetime:
+                del live[address]
+                lifetime.died = len(self.steps)
+                self._held -= lifetime.size
+                self.released.append(address)
         return self._held
-
-    def _end(self, lifetime: Lifetime) -> None:
-        del self._live[lifetime.address]
-        lifetime.died = len(self.steps)
-        self._held -= lifetime.size
 
     def gate(self, event: str, operator: Operator | None = None) -> object:
         return operator is None or not operator.is_view
@@ -72,29 +75,34 @@ class MemoryAnalyzer(Analyzer):
         self._open_peaks.append(self.held if self._freed else self._held)
 
     def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
-        peak = self._open_peaks.pop()
-        self._peaks[node.index] = max(peak, self._peaks[node.index] or 0)
-        self._open_peaks[-1] = max(peak, self._open_peaks[-1])
+        open_peaks, earlier = self._open_peaks, self._peaks[node.index]
+        peak = open_peaks.pop()
+        if earlier is None or peak > earlier:
+            self._peaks[node.index] = peak
+        if peak > open_peaks[-1]:
+            open_peaks[-1] = peak
 
     def operator_ran(self, operator: Operator, call: Call) -> None:
         if (place := self._position.locate()) is None:
             return
         before, row = self.held if self._freed else self._held, place[1]
-        for tensor, address in zip(call.outputs, call.output_storages, strict=True):
-            if not is_ordinary(tensor):
+        are_ordinary = call.output_layouts is not None
+        for position, address in enumerate(call.output_storages):
+            tensor = call.outputs[position]
+            if not (are_ordinary or is_ordinary(tensor)):
                 self._track_parts(tensor, call, row)
             # A result may be an argument's memory, whatever the schema says: cuDNN's RNN returns the weights.
-            elif address in self._live or not (
-                address in call.input_storages or (call.kwargs and _is_out(address, call))
+            elif not (address in call.input_storages or (call.written and _is_out(address, call))) or (
+                address in self._live
             ):
                 self._track(address, tensor.untyped_storage(), row)
-        if self._held > before:
-            self._allocated[row] += self._held - before
+        if (held := self._held) > before:
+            self._allocated[row] += held - before
         if self._gathered is not None:
-            self._follow_gathered(self._gathered, row)
-        if self._held > self._open_peaks[-1]:
-            self._open_peaks[-1] = self._held
-        self.steps.append((self._held, place))
+            held = self._follow_gathered(self._gathered, row)
+        if held > self._open_peaks[-1]:
+            self._open_peaks[-1] = held
+        self.steps.append((held, place))
         self.reads.append(call.input_storages)
 
     def _track_parts(self, tensor: Tensor, call: Call, row: int) -> None:
@@ -111,7 +119,8 @@ class MemoryAnalyzer(Analyzer):
         if earlier is not None:
             if earlier.size == size:
                 return earlier
-            self._end(earlier)
+            earlier.died = len(self.steps)
+            self._held -= earlier.size
         lifetime = self._live[address] = Lifetime(storage, self._freed.append)
         lifetime.address, lifetime.size, lifetime.row = address, size, row
         lifetime.born, lifetime.died, lifetime.use = len(self.steps), None, None if earlier is None else earlier.use
@@ -119,7 +128,7 @@ class MemoryAnalyzer(Analyzer):
         self._held += size
         return lifetime
 
-    def _follow_gathered(self, gathered: dict[int, torch.UntypedStorage], row: int) -> None:
+    def _follow_gathered(self, gathered: dict[int, torch.UntypedStorage], row: int) -> int:
         for node in (self._tree.nodes[row], *self._tree.nodes[row].ancestors()):
             if torch_private.is_fully_sharded(node.module) and node.module is not None:
                 whole = [parameter for parameter in node.module.parameters() if is_ordinary(parameter)]
@@ -127,6 +136,7 @@ class MemoryAnalyzer(Analyzer):
                 break
         for address, storage in gathered.items():
             self._track(address, storage, row).use = "weight"
+        return self._held
 
     def is_new(self, tensor: Tensor) -> bool:
         """Whether a tensor's memory was made during the run."""
@@ -148,6 +158,13 @@ class MemoryAnalyzer(Analyzer):
 
     def phase_at(self, step: int) -> Phase:
         return self.steps[step][1][0] if self.steps else FORWARD
+
+    def without_optimizer(self, by_step: list[T]) -> list[T]:
+        """Of a value for each step, those of the forward and backward passes."""
+        phases = [*map(itemgetter(0), map(itemgetter(1), self.steps))]
+        if OPTIMIZER not in phases:
+            return by_step
+        return [value for value, phase in zip(by_step, phases, strict=True) if phase != OPTIMIZER]
 
     def peaks(self, whole: int) -> list[int | None]:
         return over_subtrees([whole, *self._peaks[1:]], self._tree.parents, max)

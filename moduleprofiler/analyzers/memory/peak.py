@@ -2,16 +2,17 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ...capture.objects import tensors_in
 from ...capture.tensors import bytes_by_storage, storages_of
-from ...capture.tree import ModuleTree, Node
+from ...capture.tree import ModuleTree
 from ...capture.watching.position import Position
 from ...records.data import TimelinePoint
 from ...records.measures import Memory, PeakBreakdown
-from ...records.phases import BACKWARD, FORWARD, OPTIMIZER, RECOMPUTE
+from ...records.phases import BACKWARD, FORWARD, RECOMPUTE
 from ..analyzer import Analyzer, Measured
 from .lifetimes import Lifetime, MemoryAnalyzer
 from .step import StepBytes, StepMemory
@@ -52,9 +53,9 @@ class PeakAnalyzer(Analyzer):
         self._not_started, self._first_call = [True], list[int]()
 
     def gate(self, event: str, operator: object = None) -> object:
-        return {"module_entered": self._not_started, "module_exited": self._first_call}.get(event, True)
+        return self._not_started if event == "call_started" else self._first_call
 
-    def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def call_started(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._not_started.clear()
         inputs = bytes_by_storage(tensors_in((args, kwargs)), self._memory.shares)
         self._input_bytes = sum(inputs.values())
@@ -63,10 +64,8 @@ class PeakAnalyzer(Analyzer):
         self._buffers = dict(zip(storages_of(buffers), (t.numel() * t.element_size() for t in buffers), strict=True))
         self._first_call.append(len(self._memory.steps))
 
-    def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
+    def call_ended(self, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
         """The guard keeps old tensors alive, so one that the model has dropped counts as freed after its last use."""
-        if len(self._position.stack.rows) > 2:
-            return
         start, older = self._first_call.pop(), self._inputs.keys() | self._buffers.keys()
         kept = {*bytes_by_storage(tensors_in((args, kwargs, output))), *storages_of(self._tree.buffers())}
         # Without a guard it is really freed, and its number may be used again.
@@ -124,7 +123,7 @@ class PeakAnalyzer(Analyzer):
             phase,
             self._tree.nodes[row].name,
         )
-        activations = max((held for held, step in zip(made, steps, strict=True) if step[1][0] != OPTIMIZER), default=0)
+        activations = max(memory.without_optimizer(made), default=0)
         retained = memory.held - sum(life.size for life in memory.lifetimes if life.use and life.died is None)
         gradients, state_bytes = (training.gradients, training.optimizer) if training else (None, None)
         measured = Measured({"peak_bytes": memory.peaks(activations), "held_at_peak_bytes": held_by_row})
@@ -136,12 +135,7 @@ class PeakAnalyzer(Analyzer):
         """Thinned out to the highest point of each stretch, so that the peak survives."""
         steps, nodes = self._memory.steps, self._tree.nodes
         stretch = -(-len(steps) // _TIMELINE_POINTS) or 1
-        kept = (
-            range(len(steps))
-            if stretch == 1
-            else [
-                max(range(start, min(start + stretch, len(steps))), key=held.__getitem__)
-                for start in range(0, len(steps), stretch)
-            ]
-        )
+        kept: Iterable[int] = range(len(steps))
+        if stretch > 1:
+            kept = [held.index(max(held[start : start + stretch]), start) for start in range(0, len(steps), stretch)]
         return [TimelinePoint(n, held[n], nodes[steps[n][1][1]].name, steps[n][1][0]) for n in kept]

@@ -1,7 +1,8 @@
 """What a training step holds beside activations: gradients, the optimizer's state, and all else that it reads."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import weakref
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,8 +21,7 @@ from ...records.phases import BACKWARD, FORWARD, Phase
 from .lifetimes import MemoryAnalyzer
 
 
-@dataclass(frozen=True)
-class StepBytes:
+class StepBytes(NamedTuple):
     gradients: int
     # Those of them that were there before the run.
     older_gradients: int
@@ -31,12 +31,19 @@ class StepBytes:
     other_weights: int
 
 
-@dataclass
 class _Older:
-    whole_bytes: int
-    is_weight: bool
-    # The bytes of each part that was read.
-    parts: dict[tuple[int, int], int]
+    """Memory that the forward pass read, and that no operator made."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        storage = tensor.untyped_storage()
+        self.storage, self._whole_bytes = weakref.ref(storage), storage.nbytes()
+        self.is_weight = isinstance(torch_private.view_base(tensor), nn.Parameter)
+        # The bytes of each part that was read.
+        self.parts: dict[tuple[int, int], int] = {}
+
+    @property
+    def read_bytes(self) -> int:
+        return min(sum(self.parts.values()), self._whole_bytes)
 
 
 def _storages(tensors: Iterable[Tensor]) -> set[int]:
@@ -57,6 +64,8 @@ class StepMemory(Listener):
         # By the id of each weight: its gradient's bytes, and how many of them are older than the run.
         self._gradients: dict[int, tuple[int, int]] = {}
         self._older: dict[int, _Older] = {}
+        # Those that have been freed, with the addresses that other memory may have now.
+        self._gone: list[tuple[int, _Older]] = []
 
     def gate(self, event: str, operator: Operator | None = None) -> object:
         return operator is None or (isinstance(self._position, StepPosition) and not operator.is_bookkeeping)
@@ -66,9 +75,10 @@ class StepMemory(Listener):
             return
         for tensor, address in zip(call.inputs, call.input_storages, strict=True):
             if is_ordinary(tensor) and tensor.dim() and not self._memory.is_new(tensor):
+                if address in self._older and self._older[address].storage() is None:
+                    self._gone.append((address, self._older.pop(address)))
                 if address not in self._older:
-                    is_weight = isinstance(torch_private.view_base(tensor), nn.Parameter)
-                    self._older[address] = _Older(tensor.untyped_storage().nbytes(), is_weight, {})
+                    self._older[address] = _Older(tensor)
                 self._older[address].parts[int(tensor.storage_offset()), tensor.numel()] = tensor.nbytes
 
     def _see_gradients(self, weights: Iterable[Tensor]) -> None:
@@ -93,11 +103,24 @@ class StepMemory(Listener):
         self.optimizers[optimizer] = None
         self._see_gradients(_stepped_by(optimizer))
 
-    def finish(self, counted: Iterable[int]) -> StepBytes | None:
+    def _distinct_gone(self, counted: Iterable[int]) -> list[_Older]:
+        """Of those that were freed during the step, such as batches from NumPy, one of each size: they take turns."""
+        self._gone += [
+            (address, self._older.pop(address)) for address, older in [*self._older.items()] if older.storage() is None
+        ]
+        inputs, distinct = set(counted), {}
+        for address, older in self._gone:
+            if address not in inputs:
+                distinct[older.is_weight, older.read_bytes] = older
+            inputs.discard(address)
+        return [*distinct.values()]
+
+    def finish(self, counted: Collection[int]) -> StepBytes | None:
         """None if there was no training step. `counted` is the memory of the first call's inputs."""
         if not self._saw_backward and not self.optimizers:
             return None
         self._see_gradients(weights := self._tree.parameters())
+        gone = self._distinct_gone(counted)
         known = {*counted, *_storages([*weights, *self._tree.buffers()])}
         stepped = [weight for optimizer in self.optimizers for weight in _stepped_by(optimizer)]
         # What an optimizer steps, though no forward pass reads it, are master weights.
@@ -109,9 +132,9 @@ class StepMemory(Listener):
             original, stand_in = storages_of([*pair])
             known |= {original} if stand_in in known or stand_in in self._older else set()
         others = [0, 0]
-        for address, older in self._older.items():
+        for older in (*gone, *(older for address, older in self._older.items() if address not in known)):
             # Sharded and offloaded weights are read through copies, which are counted as they are made.
-            if address not in known and not (older.is_weight and self._tree.loads_weights_to_run):
-                others[older.is_weight] += min(sum(older.parts.values()), older.whole_bytes)
+            if not (older.is_weight and self._tree.loads_weights_to_run):
+                others[older.is_weight] += older.read_bytes
         gradients, older_gradients = (sum(sizes[part] for sizes in self._gradients.values()) for part in (0, 1))
         return StepBytes(gradients, older_gradients, distinct_bytes(state), others[False], others[True])

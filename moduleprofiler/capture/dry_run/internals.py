@@ -102,8 +102,11 @@ def unobserved() -> contextlib.AbstractContextManager[None]:
 
 
 def parameter_like(parameter: Tensor, data: Tensor) -> Tensor:
-    """A parameter of the same class, without running that class's constructor."""
-    return Tensor._make_subclass(type(parameter), data, parameter.requires_grad)
+    """A parameter of the same class, without running that class's constructor. `data` must be new."""
+    if type(parameter) is not torch.nn.Parameter or data._base is not None:
+        return Tensor._make_subclass(type(parameter), data, parameter.requires_grad)
+    data.__class__, data.requires_grad = torch.nn.Parameter, parameter.requires_grad  # It spares a second tensor.
+    return data
 
 
 Patch = tuple[object, str, object]

@@ -1,15 +1,33 @@
 """Real values kept beside meta tensors that derive only from real inputs, constants and stated assumptions."""
 
+import functools
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, UntypedStorage
 
 from ..tensors import plain_parts
+from ..torch_private import address_of, storage_address
 from .layouts import META
 
 NOTHING: frozenset[Hashable] = frozenset()
+V = TypeVar("V")
+
+
+class _ByStorage(Generic[V]):
+    """Entries that go when their storage does. Unlike in a `WeakKeyDictionary`, looking one up runs no Python."""
+
+    def __init__(self) -> None:
+        self.by_address: dict[int, V] = {}
+        self._drop = self.by_address.pop
+        self._watched: dict[int, weakref.ref[UntypedStorage]] = {}
+
+    def put(self, storage: UntypedStorage, value: V) -> None:
+        address = address_of(storage)
+        self.by_address[address] = value
+        self._watched[address] = weakref.ref(storage, functools.partial(self._drop, address))
 
 
 def _view_like(storage: UntypedStorage, like: Tensor) -> Tensor:
@@ -26,12 +44,15 @@ class KnownValues:
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
-        self._real = weakref.WeakKeyDictionary[UntypedStorage, UntypedStorage]()
+        self._real = _ByStorage[UntypedStorage]()
+        # The meta storages that have a value.
+        self.addresses: Collection[int] = self._real.by_address
         # Weak on both sides, since a twin keeps its value alive.
-        self._twins = weakref.WeakKeyDictionary[UntypedStorage, weakref.ref[UntypedStorage]]()
-        self._borrowed = weakref.WeakSet[UntypedStorage]()
+        self._twins = _ByStorage[weakref.ref[UntypedStorage]]()
+        # Their values are in memory of our own. Any other's are the user's.
+        self._owned = weakref.WeakSet[UntypedStorage]()
         # Real memory that the model meant to overwrite with values that do not exist.
-        self._stale = weakref.WeakSet[UntypedStorage]()
+        self._stale = _ByStorage[None]()
         self._premises = weakref.WeakKeyDictionary[UntypedStorage, frozenset[Hashable]]()
 
     def is_small(self, tensor: Tensor) -> bool:
@@ -42,29 +63,32 @@ class KnownValues:
         if not can_have_twin(tensor):
             return tensor
         real = tensor.untyped_storage()
-        if (earlier := self._twins.get(real)) is not None and (storage := earlier()) is not None:
+        size, earlier = real.nbytes(), self._twins.by_address.get(storage_address(tensor))
+        if earlier is not None and (storage := earlier()) is not None:
             return _view_like(storage, tensor)
-        if tensor.is_contiguous() and tensor.nbytes == real.nbytes():  # The usual case has a quicker way.
+        if tensor.is_contiguous() and tensor.nbytes == size:  # The usual case has a quicker way.
             twin = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=META)
         else:
-            twin = _view_like(UntypedStorage(real.nbytes(), device=META), tensor)
+            twin = _view_like(UntypedStorage(size, device=META), tensor)
         storage = twin.untyped_storage()
-        self._twins[real] = weakref.ref(storage)
-        if known and real.nbytes() <= self._most_bytes and not (self._stale and real in self._stale):
-            self._real[storage] = real
-            self._borrowed.add(storage)
+        self._twins.put(real, weakref.ref(storage))
+        if known and size <= self._most_bytes and storage_address(tensor) not in self._stale.by_address:
+            self._real.put(storage, real)
         return twin
 
     def is_real(self, tensor: Tensor) -> bool:
-        return not tensor.is_meta and not (self._stale and _storage_of(tensor) in self._stale)
+        if tensor.is_meta:
+            return False
+        stale = self._stale.by_address
+        return not stale or (storage := _storage_of(tensor)) is None or address_of(storage) not in stale
 
     def knows(self, tensor: Tensor) -> bool:
         if not tensor.is_meta:
             return self.is_real(tensor)
-        return tensor.layout is torch.strided and tensor.untyped_storage() in self._real
+        return tensor.layout is torch.strided and storage_address(tensor) in self.addresses
 
     def value(self, tensor: Tensor) -> Tensor:
-        return _view_like(self._real[tensor.untyped_storage()], tensor).cpu() if tensor.is_meta else tensor
+        return _view_like(self._real.by_address[storage_address(tensor)], tensor).cpu() if tensor.is_meta else tensor
 
     def premises(self, tensors: Iterable[Tensor]) -> frozenset[Hashable]:
         """The assumptions that these tensors' values rest on."""
@@ -77,17 +101,17 @@ class KnownValues:
     def own(self, tensor: Tensor, premises: frozenset[Hashable]) -> None:
         """Prepare to write a known value, without touching the user's memory."""
         storage = tensor.untyped_storage()
-        if storage in self._borrowed and storage in self._real:
-            self._borrowed.discard(storage)
-            self._real[storage] = self._real[storage].cpu().clone()
+        if storage not in self._owned and (borrowed := self._real.by_address.get(address_of(storage))) is not None:
+            self._owned.add(storage)
+            self._real.put(storage, borrowed.cpu().clone())
         if premises:
             self._premises[storage] = premises
 
     def learn(self, tensor: Tensor, value: Tensor, premises: frozenset[Hashable] = NOTHING) -> None:
         """Record the value of a meta tensor. Any more of its storage is taken to be zero."""
         storage = tensor.untyped_storage()
-        self._borrowed.discard(storage)
-        self._real[storage] = torch.zeros(storage.nbytes(), dtype=torch.uint8, device="cpu").untyped_storage()
+        self._owned.add(storage)
+        self._real.put(storage, torch.zeros(storage.nbytes(), dtype=torch.uint8, device="cpu").untyped_storage())
         self.value(tensor).copy_(value)
         if premises or storage in self._premises:
             self._premises[storage] = premises
@@ -97,10 +121,10 @@ class KnownValues:
 
     def forget(self, tensor: Tensor) -> None:
         if not tensor.is_meta and (storage := _storage_of(tensor)) is not None:
-            self._stale.add(storage)
+            self._stale.put(storage, None)
             tensor = self.twin(tensor)
         if tensor.layout is torch.strided:
-            self._real.pop(tensor.untyped_storage(), None)
+            self._real.by_address.pop(address_of(tensor.untyped_storage()), None)
 
 
 def _storage_of(tensor: Tensor) -> UntypedStorage | None:

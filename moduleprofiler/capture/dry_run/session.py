@@ -22,6 +22,7 @@ from ..restoring.switches import patched
 from ..tensors import operands_in
 from ..tree import ModuleTree, Node
 from ..watching.operators import Operator
+from ..watching.stack import CallStack
 from ..workload import Workload
 from . import internals, notes, storage_formats
 from .assumptions import Assumptions
@@ -36,6 +37,7 @@ from .stand_ins import StandIns
 
 # How torch words it when code reads a meta tensor's values without an operator.
 _NO_VALUE = re.compile(r"\bmeta\b|unallocated storage|Cannot access data pointer", re.IGNORECASE)
+_SEVERAL = frozenset({tuple, list})
 _WAY_OUT = (
     "Profile it with real weights and without dry_run=True, target=, weights= or cache=, "
     "or compute that value from the inputs or shapes."
@@ -74,6 +76,24 @@ def _own_device(workload: Workload) -> str:
     return "cuda" if "cuda" in kinds else "cpu" if kinds == {"cpu"} else "meta"
 
 
+class _Place:
+    """The running module, to which assumptions and doubts are put down."""
+
+    def __init__(self, tree: ModuleTree) -> None:
+        self._tree, self.stack = tree, CallStack()
+        self.doubts: dict[str, dict[str, None]] = {}
+
+    @property
+    def node(self) -> Node:
+        return self._tree.nodes[self.stack.rows[-1]]
+
+    def name(self) -> str:
+        return self.node.name
+
+    def doubt(self, reason: str) -> None:
+        self.doubts.setdefault(reason, {})[self.name()] = None
+
+
 class DryRun(Execution):
     def __init__(
         self,
@@ -89,15 +109,14 @@ class DryRun(Execution):
         device = options.target or _own_device(workload)
         self.imitated_device = None if device == "meta" else device
         self._places_tensors = keep_literals or device == "cuda"
-        self._open: list[Node] = [tree.nodes[0]]
-        self._doubts: dict[str, dict[str, None]] = {}
+        self._place = _Place(tree)
         most_bytes, most_floats = _THOROUGH if keep_literals else _AT_FIRST
         self._values = KnownValues(most_bytes)
-        self._assumptions = Assumptions(self._values, lambda: self._open[-1].name) if options.may_assume else None
+        self._assumptions = Assumptions(self._values, self._place.name) if options.may_assume else None
         self._executor = ShapeOnlyExecutor(device, self._values, self._assumptions, most_floats)
         self._made = leftovers.watch(self._values) if leftovers and _own_device(workload) != "meta" else None
         self._stand_ins = StandIns(self._values)
-        self._choice = KernelChoice(device, self._doubt)
+        self._choice = KernelChoice(device, self._place.doubt)
         self._autocast = Autocast("cuda" if device == "cuda" else "cpu")
         self._shares = storage_formats.Shares()
         self._cache = storage_formats.NarrowCache(options.cache, self._shares) if options.cache else None
@@ -105,7 +124,8 @@ class DryRun(Execution):
         self.stored_weights: dict[int, tuple[int, str]] = {}
 
     @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self, stack: CallStack) -> Iterator[None]:
+        self._place.stack = stack
         if self._options.weights:
             self._narrow_weights(self._options.weights)
         for module in self._tree.modules:
@@ -135,7 +155,7 @@ class DryRun(Execution):
 
         def numpy(tensor: Tensor, **options: Any) -> Any:
             is_pictures = tensor.is_meta and tensor.is_floating_point() and tensor.dim() >= 4
-            if self._assumptions is not None and is_pictures and isinstance(self._open[-1].module, Holder):
+            if self._assumptions is not None and is_pictures and isinstance(self._place.node.module, Holder):
                 return self._assumptions.blank_pictures(tensor)
             return original(tensor, **options)
 
@@ -159,7 +179,7 @@ class DryRun(Execution):
     def run(self, operator: Operator, call: Call) -> Any:
         result = self._executor.run(operator, call)
         if self._made is not None:
-            for tensor in result if type(result) in (tuple, list) else (result,):
+            for tensor in result if type(result) in _SEVERAL else (result,):
                 if type(tensor) is Tensor and tensor.is_meta and tensor.layout is torch.strided:
                     self._made.append(weakref.ref(tensor.untyped_storage()))
         if self._cache and self._cache.is_updating and not operator.written and isinstance(result, Tensor):
@@ -177,15 +197,6 @@ class DryRun(Execution):
         if optimizer is not None:
             self._stand_ins.replace_optimized(optimizer)
 
-    def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._open.append(node)
-
-    def module_exited(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
-        self._open.pop()
-
-    def _doubt(self, reason: str) -> None:
-        self._doubts.setdefault(reason, {})[self._open[-1].name] = None
-
     def explained(self, error: Exception, where: str) -> Exception | None:
         if not isinstance(error, MissingValueError) and not _NO_VALUE.search(str(error)):
             return None
@@ -196,7 +207,7 @@ class DryRun(Execution):
         options = self._options
         return [
             *notes.on_assumptions(self._assumptions.used if self._assumptions else ()),
-            *(notes.on_memory(reason, list(modules)) for reason, modules in self._doubts.items()),
+            *(notes.on_memory(reason, list(modules)) for reason, modules in self._place.doubts.items()),
             *([notes.on_weights(options.weights, len(self.stored_weights))] if options.weights else ()),
             *([notes.on_cache(options.cache or "", self._cache.found)] if self._cache else ()),
             *[notes.WENT_ON] * self._executor.missed_a_value,

@@ -1,7 +1,6 @@
 """Runs operators on shapes alone, and on real values wherever those are known and small."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
@@ -15,8 +14,8 @@ from ...costs.registry import base_name
 from ...errors import MissingValueError
 from .. import torch_private
 from ..tensors import operands_in
+from ..watching.calls import call_of
 from ..watching.operators import Operator
-from ..watching.watcher import written_by
 from .assumptions import GUESSED, Assumptions
 from .known_values import KnownValues
 from .layouts import META
@@ -44,11 +43,11 @@ def _converted(value: Any, convert: Callable[[Tensor], Tensor], device: torch.de
     return device if isinstance(value, torch.device) else value
 
 
-def _mapped(call: Call, convert: Callable[[Tensor], Tensor], device: torch.device) -> Call:
+def _mapped(operator: Operator, call: Call, convert: Callable[[Tensor], Tensor], device: torch.device) -> Call:
     """The same call with other tensors, and with its result on the given device."""
     args = _converted(tuple(call.args), convert, device)
     kwargs = {name: _converted(value, convert, device) for name, value in call.kwargs.items()}
-    return dataclasses.replace(call, args=args, kwargs=kwargs, inputs=operands_in(args))
+    return call_of(operator, args, kwargs)
 
 
 def _decides_shape(call: Call, tensor: Tensor) -> bool:
@@ -75,10 +74,10 @@ class ShapeOnlyExecutor:
     def run(self, operator: Operator, call: Call) -> Any:
         result = UNKNOWN
         if operator.name in _SHAPES_ONLY:
-            if call.kwargs.get("device", call.inputs and call.first.device) == META:
-                return _run(operator, call)
+            if call.kwargs.get("device", call.inputs and call.inputs[0].device) == META:
+                return operator.run(*call.args, **call.kwargs)
         elif self._is_routine(operator, call):
-            result = self._kernels.recall(operator, call)
+            result = self._kernels.recall(call)
         if result is UNKNOWN:
             result = self._run_with_care(operator, call)
         if self._assumptions is not None and self._assumptions.first_filter is not None:
@@ -86,11 +85,11 @@ class ShapeOnlyExecutor:
         return result
 
     def _is_routine(self, operator: Operator, call: Call) -> bool:
-        """Most of a run: meta operands, of which the first has no value, and nothing to keep track of."""
-        inputs, knows = call.inputs, self._values.knows
-        if not inputs or not all(map(_IS_META, inputs)) or operator.name in _NEVER_ROUTINE or "device" in call.kwargs:
+        """Most of a run: the first operand has no value, and there is nothing to keep track of."""
+        if not call.inputs or operator.name in _NEVER_ROUTINE or "device" in call.kwargs:
             return False
-        return not knows(inputs[0]) and not (operator.written and any(map(knows, written_by(operator, call))))
+        values = self._values
+        return call.input_storages[0] not in values.addresses and not any(map(values.knows, call.written))
 
     def _run_with_care(self, operator: Operator, call: Call) -> Any:
         values, device = self._values, call.kwargs.get("device")
@@ -110,7 +109,7 @@ class ShapeOnlyExecutor:
             return self._without_values(operator, call, None)
         on_meta = call
         if device is not None or operator.needs_values or not all(map(_IS_META, call.inputs)):
-            on_meta = _mapped(call, lambda tensor: self._operand(call, tensor), META)
+            on_meta = _mapped(operator, call, lambda tensor: self._operand(call, tensor), META)
         try:
             result = self._kernels.run(operator, on_meta)
         except (NotImplementedError, RuntimeError) as error:
@@ -123,9 +122,9 @@ class ShapeOnlyExecutor:
                 return self._without_values(operator, call, error)
             raise
         if not known and self._assumptions is not None and (args := self._assumptions.guess_gates(call)):
-            call, known = dataclasses.replace(call, args=args, inputs=operands_in(args)), True
-        if operator.written and (written := written_by(operator, call)):
-            self._follow_write(operator, call, written, known)
+            call, known = call_of(operator, args, call.kwargs), True
+        if call.written:
+            self._follow_write(operator, call, known)
             return call.args[0] if result is on_meta.args[0] else result
         results = operands_in((result,))
         if (
@@ -160,7 +159,7 @@ class ShapeOnlyExecutor:
             return values.twin(result, known=False) if isinstance(result, Tensor) else result
 
         with contextlib.suppress(RuntimeError):
-            return torch_private.tree_map(without_value, _run(operator, _mapped(call, operand, _CPU)))
+            return torch_private.tree_map(without_value, _run(operator, _mapped(operator, call, operand, _CPU)))
         return UNKNOWN
 
     def _without_values(self, operator: Operator, call: Call, error: Exception | None) -> Any:
@@ -186,7 +185,7 @@ class ShapeOnlyExecutor:
         return self._values.twin(tensor)
 
     def _run_on_values(self, operator: Operator, call: Call, *, keep_real: bool) -> Any:
-        result = _run(operator, _mapped(call, self._read, call.kwargs["device"] if keep_real else _CPU))
+        result = _run(operator, _mapped(operator, call, self._read, call.kwargs["device"] if keep_real else _CPU))
         if keep_real or not any(map(_IS_META, call.inputs)):
             return result
         return torch_private.tree_map(
@@ -207,19 +206,19 @@ class ShapeOnlyExecutor:
             return
         premises = values.premises(call.inputs)
         if base_name(operator.name) in _FILLS:  # They read their first argument's shape, not its values.
-            on_values = _mapped(call, lambda t: values.value(t) if values.knows(t) else t, _CPU)
+            on_values = _mapped(operator, call, lambda t: values.value(t) if values.knows(t) else t, _CPU)
             if "device" in operator.positions:
                 on_values.kwargs, premises = {**on_values.kwargs, "device": _CPU}, values.premises(())
         else:
-            on_values = _mapped(call, values.value, _CPU)
+            on_values = _mapped(operator, call, values.value, _CPU)
         # If the host has no such kernel, the value stays unknown, which matters only if the model asks for it.
         with contextlib.suppress(RuntimeError, IndexError):
             for result, value in zip(results, operands_in((_run(operator, on_values),)), strict=True):
                 if not value.is_meta:
                     values.learn(result, value, premises)
 
-    def _follow_write(self, operator: Operator, call: Call, written: list[Tensor], known: bool) -> None:
-        values, target = self._values, written[0]
+    def _follow_write(self, operator: Operator, call: Call, known: bool) -> None:
+        values, written, target = self._values, call.written, call.written[0]
         overwrites = operator.name in _OVERWRITES and target.is_meta
         if not known and overwrites and values.is_small(target) and all(map(values.knows, call.inputs[1:])):
             known = target.is_contiguous() and target.nbytes == target.untyped_storage().nbytes()
@@ -232,7 +231,7 @@ class ShapeOnlyExecutor:
             if premises and not all(map(_IS_META, written)) and self._assumptions is not None:
                 self._assumptions.rely_on(premises)  # Real memory can be read without our seeing it.
             with contextlib.suppress(RuntimeError, IndexError):
-                _run(operator, _mapped(call, values.value, _CPU))
+                _run(operator, _mapped(operator, call, values.value, _CPU))
                 return
         for tensor in written:
             values.forget(tensor)

@@ -16,6 +16,7 @@ from .known_values import KnownValues
 from .layouts import empty
 
 _NEVER_TENSORS = ATOMS | {tuple, dict, OrderedDict, set}
+_PLAIN = frozenset({Tensor, nn.Parameter})
 
 
 class StandIns:
@@ -42,7 +43,8 @@ class StandIns:
     def _make(self, tensor: Tensor) -> Tensor:
         kind = type(tensor)
         is_weight = kind is nn.Parameter or (kind is not Tensor and isinstance(tensor, nn.Parameter))
-        twin = self._twin(tensor, known=not is_weight or tensor.numel() == 1)
+        known = not is_weight or tensor.numel() == 1
+        twin = self._values.twin(tensor, known=known) if kind in _PLAIN else self._twin(tensor, known=known)
         if twin is tensor:
             return tensor
         if is_weight and type(twin) is Tensor:
@@ -68,13 +70,13 @@ class StandIns:
         """The guard's snapshot puts the real ones back."""
         if torch_private.is_lazy(module):  # It stays as it is once materialised, and is replaced after that.
             return
-        places = [torch_private.parameter_slots(module), torch_private.buffer_slots(module)]
-        if not _NEVER_TENSORS.issuperset(map(type, module.__dict__.values())):
-            places.append(module.__dict__)
-        for slots in filter(None, places):
-            for name, value in list(slots.items()):
-                if isinstance(value, Tensor):
+        for slots in filter(None, (torch_private.parameter_slots(module), torch_private.buffer_slots(module))):
+            for name, value in [*slots.items()]:
+                if value is not None:
                     slots[name] = self.of(value)
+        attributes = module.__dict__
+        if not _NEVER_TENSORS.issuperset(map(type, attributes.values())):
+            attributes |= {name: self.of(value) for name, value in attributes.items() if isinstance(value, Tensor)}
 
     def replace_optimized(self, optimizer: torch.optim.Optimizer) -> None:
         state = {}
@@ -92,20 +94,20 @@ class StandIns:
 
     def prepare_inputs(self, arguments: Arguments) -> Arguments:
         """Move floating-point inputs to meta, since layers check devices. Ids, masks and lengths stay real."""
-
-        def needs_move(value: object) -> bool:
-            return isinstance(value, Tensor) and not value.is_meta and (value.is_floating_point() or value.is_complex())
-
-        def move(argument: Any) -> object:
-            if isinstance(argument, Tensor):
-                if argument.is_nested and not argument.is_meta:
-                    raise MissingValueError("A nested tensor has no form without values.")
-                return self.of(argument) if needs_move(argument) else argument
-            if not any(map(needs_move, torch_private.tree_leaves(argument))):
-                return argument
-            return torch_private.tree_map(lambda leaf: move(leaf) if needs_move(leaf) else leaf, argument)
-
         if torch_private.in_function_transform():
             return arguments
         args, kwargs = arguments
-        return tuple(map(move, args)), {name: move(value) for name, value in kwargs.items()}
+        return tuple(map(self._moved, args)), {name: self._moved(value) for name, value in kwargs.items()}
+
+    def _moved(self, argument: Any) -> object:
+        if isinstance(argument, Tensor):
+            if argument.is_nested and not argument.is_meta:
+                raise MissingValueError("A nested tensor has no form without values.")
+            return self.of(argument) if _needs_move(argument) else argument
+        if not any(map(_needs_move, torch_private.tree_leaves(argument))):
+            return argument
+        return torch_private.tree_map(lambda leaf: self._moved(leaf) if _needs_move(leaf) else leaf, argument)
+
+
+def _needs_move(value: object) -> bool:
+    return isinstance(value, Tensor) and not value.is_meta and (value.is_floating_point() or value.is_complex())

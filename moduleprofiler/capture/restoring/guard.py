@@ -80,15 +80,16 @@ class Guard(Listener):
         try:
             finish_all(reversed(self._undo), self._failures)
         finally:
+            self._undo.clear()  # It refers back to the guard, whose copies of weights would wait for a collection.
             snapshots = (getattr(self, name, None) for name in ("snapshot", "_optimizer_state", "_before_mode"))
             changed = (what for snapshot in snapshots if snapshot for what in snapshot.not_restored())
             self.not_restored = list(dict.fromkeys([*self._failures, *changed]))
 
     def _set_mode(self) -> None:
         modules, training = self._tree.modules, self._workload.train_mode
-        flags = [(module, module.training) for module in modules if hasattr(module, "training")]
-        if training is None or all(flag == training for _, flag in flags):
+        if training is None or {getattr(module, "training", training) for module in modules} == {training}:
             return
+        flags = [(module, module.training) for module in modules if hasattr(module, "training")]
         self._undo.append(("the mode", lambda: _set_flags(flags)))
         if all(type(module).train is nn.Module.train for module in modules):
             _set_flags([(module, training) for module, _ in flags])
@@ -104,7 +105,7 @@ class Guard(Listener):
             self._workload.model.train(training)
 
     def gate(self, event: str, operator: object = None) -> object:
-        return self._possible_inputs if event == "module_entered" else True
+        return bool(self._possible_inputs) if event == "module_entered" else True
 
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.snapshot.add(value for value in (*args, *kwargs.values()) if id(value) in self._possible_inputs)

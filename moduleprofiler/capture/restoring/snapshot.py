@@ -31,24 +31,28 @@ from .transaction import Undo, finish_all
 _SHARED_WITH_THREADS = (type(threading.Lock()), type(threading.RLock()), threading.Thread, threading.Condition)
 _LONGEST_WALK = 100_000
 _BUILT_IN = frozenset({OrderedDict, dict, list, set, deque})
+_SHORT_CUTS = ATOMS | _BUILT_IN
+_PLAIN_TENSORS = frozenset({Tensor, nn.Parameter})
+_PARAMETRIZED = nn.utils.parametrize.__name__
 
 
 def _contents(container: Any) -> list[Any]:
     """Its items, or a dict's keys and then its values."""
-    if type(container) is dict:
-        return [*container, *container.values()]
     base = container_base(type(container))
     return [*base.__iter__(container), *(base.values(container) if issubclass(base, dict) else ())]
 
 
 def _refill(container: Any, saved: list[Any]) -> bool:
-    now = _contents(container)
+    is_dict = type(container) is dict
+    now = [*container, *container.values()] if is_dict else _contents(container)
     if len(now) == len(saved) and all(map(operator.is_, now, saved)):
         return False
     # The base classes' methods, since subclasses may forbid changes.
     base = container_base(type(container))
     base.clear(container)
-    if issubclass(base, dict):
+    if is_dict:
+        container.update(zip(saved, saved[len(saved) // 2 :], strict=False))
+    elif issubclass(base, dict):
         for key, value in zip(saved, saved[len(saved) // 2 :], strict=False):
             base.__setitem__(container, key, value)
     else:
@@ -103,34 +107,40 @@ class Snapshot:
         """Remember the modules, tensors and containers that these values lead to, and return the other objects."""
         seen, containers, empty, objects = self._seen, self._containers, self._empty, []
         while pending:
-            values, pending = pending, []
+            values, pending, tensors = pending, [], []
             for value in values:
                 # Each module has a dozen empty dicts of hooks and as many numbers, so these take short cuts.
                 kind: Any = type(value)
-                if kind in _BUILT_IN and not value:
-                    empty.append(value)
-                    continue
-                if kind in ATOMS:
-                    continue
+                if kind in _SHORT_CUTS:
+                    if kind in ATOMS:
+                        continue
+                    if not value:
+                        empty.append(value)
+                        continue
                 if kind is tuple:
-                    pending += value
+                    if not ATOMS.issuperset(map(type, value)):
+                        pending += value
                     continue
-                if id(value) in seen:
+                if (key := id(value)) in seen:
                     continue
-                seen[id(value)] = value
+                seen[key] = value
                 if kind is dict and len(value) <= _LONGEST_WALK:
-                    containers[id(value)] = (value, [*value, *value.values()])
+                    containers[key] = (value, [*value, *value.values()])
                     pending += value.values()
-                elif (holder := holder_of(kind)) is Holder.CONTAINER:
-                    pending += self._remember_container(value)
-                elif holder is Holder.MODULE:
+                elif kind in _PLAIN_TENSORS:
+                    tensors.append(value)
+                elif (holder := holder_of(kind)) is Holder.MODULE:
                     pending += self._remember_module(value)
+                elif holder is Holder.CONTAINER:
+                    pending += self._remember_container(value)
                 elif holder is not Holder.TENSOR:
                     objects.append(value)
                 elif issubclass(kind, torch_private.LAZY_TENSORS):
-                    del seen[id(value)]
+                    del seen[key]
                 else:
-                    pending += self.tensor_states.add(value)
+                    tensors.append(value)
+            if tensors:
+                pending += self.tensor_states.add(tensors)
         return objects
 
     def _remember_container(self, container: Any) -> list[Any]:
@@ -143,7 +153,7 @@ class Snapshot:
     def _remember_module(self, module: nn.Module) -> list[Any]:
         kind, attributes = type(module), module.__dict__
         self._owners[id(module)] = (module, kind, attributes)
-        if kind.__module__ == nn.utils.parametrize.__name__:  # It has a class of its own, with a property per tensor.
+        if kind.__module__ == _PARAMETRIZED:  # It has a class of its own, with a property per tensor.
             self._undo.append(("a parametrization", functools.partial(_reset_class, kind, dict(vars(kind)))))
         if not issubclass(kind, torch.jit.ScriptModule):
             return [attributes]

@@ -1,108 +1,150 @@
 """What a run may change in the tensors that were there before it."""
 
+import contextlib
 import functools
+import itertools
+import operator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .. import torch_private
 from ..tensors import is_ordinary, plain_parts
 from .transaction import Undo
 from .writes import Writes
 
+_PLAIN = frozenset({Tensor, nn.Parameter})
+_IS_LEAF, _DATA = operator.attrgetter("is_leaf"), operator.attrgetter("data")
+# What is compared by identity. The last four may lead to more state.
+_FIELDS = operator.attrgetter(
+    "__class__", "is_leaf", "requires_grad", "__dict__", "grad", *torch_private.TENSOR_HOOK_SLOTS
+)
+_REFERENCES = operator.itemgetter(slice(3, None))
+_REGION = (torch_private.storage_address, Tensor.storage_offset, Tensor.stride, operator.attrgetter("shape", "dtype"))
 
-def _region(tensor: Tensor) -> tuple[object, ...]:
-    return tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+
+def _regions(tensors: list[Tensor]) -> list[list[Any]]:
+    """Where each lies in memory. Raises RuntimeError for a sparse or nested one."""
+    return [[*map(read, tensors)] for read in _REGION]
 
 
-def _has_moved(tensor: Tensor, alias: Tensor) -> bool:
-    if tensor.data_ptr() == alias.data_ptr() != 0 and tensor.shape == alias.shape and tensor.is_contiguous():
-        return tensor.dtype is not alias.dtype or not alias.is_contiguous()  # the quick way
-    return _region(tensor) != _region(alias)
+def _fields(tensor: Tensor) -> tuple[Any, ...]:
+    """As `_FIELDS`, for any tensor: one with a history warns if it is asked for a gradient that it does not keep."""
+    gradient = tensor.grad if tensor.is_leaf or tensor.retains_grad else None
+    hooks = (getattr(tensor, slot) for slot in torch_private.TENSOR_HOOK_SLOTS)
+    return type(tensor), tensor.is_leaf, tensor.requires_grad, tensor.__dict__, gradient, *hooks
 
 
-class _State:
-    __slots__ = ("alias", "attributes", "gradient", "hooks", "is_leaf", "kind", "requires_grad", "tensor", "version")
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor, self.kind, self.attributes = tensor, type(tensor), tensor.__dict__
-        self.is_leaf, self.requires_grad = tensor.is_leaf, tensor.requires_grad
-        self.gradient = tensor.grad if self.is_leaf or tensor.retains_grad else None
-        # Another view of its memory, for when `.data` is assigned.
-        self.alias = tensor.data if is_ordinary(tensor) else torch_private.plain_data(tensor)
-        self.hooks = torch_private.tensor_hooks(tensor)
-        self.version = torch_private.version_of(tensor)
-
-    def restore(self) -> bool:
-        """Whether anything had changed."""
-        tensor, changed = self.tensor, False
-        if type(tensor) is not self.kind or tensor.__dict__ is not self.attributes:
-            tensor.__class__, tensor.__dict__, changed = self.kind, self.attributes, True
-        if self.alias is not None and _has_moved(tensor, self.alias):
-            torch_private.set_data(tensor, self.alias)
+def _restore(tensor: Tensor, fields: tuple[Any, ...], alias: Tensor | None) -> bool:
+    """Whether anything had changed."""
+    kind, was_leaf, requires_grad, attributes, gradient, *hooks = fields
+    changed = False
+    if type(tensor) is not kind or tensor.__dict__ is not attributes:
+        tensor.__class__, tensor.__dict__, changed = kind, attributes, True
+    if alias is not None and _regions([tensor]) != _regions([alias]):
+        torch_private.set_data(tensor, alias)
+        changed = True
+    for slot, before in zip(torch_private.TENSOR_HOOK_SLOTS, hooks, strict=True):
+        if (now := getattr(tensor, slot)) is not before:
+            if now and before is None:
+                now.clear()
             changed = True
-        if (hooks := torch_private.tensor_hooks(tensor)) != self.hooks:
-            for now, before in zip(hooks, self.hooks, strict=True):
-                if now and before is None:
-                    now.clear()
-            changed = True
-        if self.is_leaf and not tensor.is_leaf and torch_private.view_base(tensor) is tensor:
-            tensor.detach_()
-            changed = True
-        if self.is_leaf and tensor.is_leaf:
-            if tensor.requires_grad != self.requires_grad or tensor.grad is not self.gradient:
-                tensor.requires_grad, tensor.grad, changed = self.requires_grad, self.gradient, True
-        elif tensor.retains_grad:
-            tensor.grad = self.gradient
-        return changed
+    if was_leaf and not tensor.is_leaf and torch_private.view_base(tensor) is tensor:
+        tensor.detach_()
+        changed = True
+    if was_leaf and tensor.is_leaf:
+        if tensor.requires_grad != requires_grad or tensor.grad is not gradient:
+            tensor.requires_grad, tensor.grad, changed = requires_grad, gradient, True
+    elif tensor.retains_grad:
+        tensor.grad = gradient
+    return changed
+
+
+class _Group:
+    """Tensors that were found together. If all are ordinary leaves, as weights are, they are read in bulk."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        self.tensors, self._regions = tensors, None
+        if _PLAIN.issuperset(map(type, tensors)) and all(map(_IS_LEAF, tensors)):
+            with contextlib.suppress(RuntimeError):
+                self._regions = _regions(tensors)
+        is_usual = self._regions is not None
+        self.fields = [*map(_FIELDS if is_usual else _fields, tensors)]
+        # Another view of each one's memory, for when `.data` is assigned.
+        self.aliases: list[Tensor | None] = [*map(_DATA if is_usual else _alias, tensors)]
+        self.versions = torch_private.versions_of(tensors)
+
+    def is_unchanged(self) -> bool:
+        """False if that takes a closer look."""
+        if self._regions is None or not all(map(_IS_LEAF, self.tensors)):
+            return False
+        now, before = map(itertools.chain.from_iterable, (map(_FIELDS, self.tensors), self.fields))
+        with contextlib.suppress(Exception):
+            return all(map(operator.is_, now, before)) and _regions(self.tensors) == self._regions
+        return False
+
+
+def _alias(tensor: Tensor) -> Tensor | None:
+    return tensor.data if is_ordinary(tensor) else torch_private.plain_data(tensor)
+
+
+_State = tuple[Tensor, tuple[Any, ...], Tensor | None]
 
 
 class TensorStates:
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
         self.writes = Writes()
-        self._states: list[_State] = []
-        self._changed: dict[_State, None] = {}
+        self._groups: list[_Group] = []
+        # By the tensor's id.
+        self._changed: dict[int, _State] = {}
         self._storages: set[torch.UntypedStorage] = set()
         self._indexed = 0
 
-    def add(self, tensor: Tensor) -> tuple[Any, ...]:
-        """Remember a tensor, and return what it refers to."""
-        state = _State(tensor)
-        self.tensors.append(tensor)
-        self._states.append(state)
-        return state.gradient, state.attributes, *state.hooks
+    def add(self, tensors: list[Tensor]) -> Iterable[Any]:
+        """Remember some tensors, and return what they refer to."""
+        self._groups.append(group := _Group(tensors))
+        self.tensors += tensors
+        return itertools.chain.from_iterable(map(_REFERENCES, group.fields))
 
     def owns(self, tensor: Tensor) -> bool:
         """Whether its memory is that of a remembered tensor."""
         # Most runs write only to their own tensors, and never get here.
-        for state in self._states[self._indexed :]:
-            parts = plain_parts(state.tensor if state.alias is None else state.alias)
-            self._storages.update(part.untyped_storage() for part in parts)
-        self._indexed = len(self._states)
+        for group in self._groups[self._indexed :]:
+            for known, alias in zip(group.tensors, group.aliases, strict=True):
+                self._storages.update(part.untyped_storage() for part in plain_parts(known if alias is None else alias))
+        self._indexed = len(self._groups)
         return any(part.untyped_storage() in self._storages for part in plain_parts(tensor))
 
     def undo_steps(self, *, everything: bool) -> list[tuple[str, Undo]]:
-        remaining = list(self._states if everything else self._changed)
-        steps: list[tuple[str, Undo]] = [("a tensor", functools.partial(self._restore, remaining))]
+        groups, states = ([*self._groups], []) if everything else ([], [*self._changed.values()])
+        steps: list[tuple[str, Undo]] = [("a tensor", functools.partial(self._restore, groups, states))]
         return [*steps, *self.writes.undo_steps(), *[("versions of tensors", self._restore_versions)] * everything]
 
-    def _restore(self, remaining: list[_State]) -> None:
+    def _restore(self, groups: list[_Group], states: list[_State]) -> None:
+        """It uses up its arguments, so that it goes on from where it was interrupted."""
         failure = None
         with torch_private.without_subclass_functions():
-            while remaining:
+            while groups:
+                if not groups[-1].is_unchanged():
+                    states += zip(groups[-1].tensors, groups[-1].fields, groups[-1].aliases, strict=True)
+                groups.pop()
+            while states:
                 try:
-                    if remaining[-1].restore():
-                        self._changed[remaining[-1]] = None
+                    if _restore(*states[-1]):
+                        self._changed[id(states[-1][0])] = states[-1]
                 except Exception as error:
                     failure = error
-                remaining.pop()
+                states.pop()
         if failure is not None:
             raise failure
 
     def _restore_versions(self) -> None:
         """A graph that was alive before the run refuses a tensor whose version has moved on."""
-        for state in self._states:
-            if state.version is not None and torch_private.version_of(state.tensor) != state.version:
-                torch_private.set_version(state.tensor, state.version)
+        for group in self._groups:
+            if (versions := torch_private.versions_of(group.tensors)) != group.versions:
+                for tensor, now, before in zip(group.tensors, versions, group.versions, strict=True):
+                    if before is not None and now != before:
+                        torch_private.set_version(tensor, before)

@@ -24,8 +24,9 @@ def overriding(name: str, values: Iterable[tuple[object, object]]) -> Iterator[N
     undo: list[tuple[dict[str, object], object]] = []
     try:
         for owner, value in values:
-            undo.append((owner.__dict__, owner.__dict__.get(name, absent)))
-            owner.__dict__[name] = value
+            attributes = owner.__dict__
+            undo.append((attributes, attributes.get(name, absent)))
+            attributes[name] = value
         yield
     finally:
         for attributes, previous in reversed(undo):
@@ -55,6 +56,8 @@ def places_by_module(nodes: Iterable[Node], *, outer: bool = False) -> list[tupl
     places: dict[int, tuple[nn.Module, list[Node]]] = {}
     for node in nodes:
         module = node.outer if outer else node.module
-        if module is not None:
-            places.setdefault(id(module), (module, []))[1].append(node)
+        if id(module) in places:
+            places[id(module)][1].append(node)
+        elif module is not None:
+            places[id(module)] = (module, [node])
     return list(places.values())

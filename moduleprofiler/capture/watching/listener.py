@@ -25,6 +25,12 @@ class Listener:
         """
         return True
 
+    def call_started(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """An outermost module has been entered."""
+
+    def call_ended(self, args: tuple[Any, ...], kwargs: dict[str, Any], output: object) -> None:
+        """An outermost module has exited."""
+
     def module_entered(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """The module's row is already on the stack."""
 
@@ -59,9 +65,12 @@ class Listener:
 Handlers = tuple[tuple[Callable[..., None], object], ...]
 
 
+def listening_to(listeners: Iterable[Listener], event: str) -> list[Listener]:
+    ignored = getattr(Listener, event)
+    return [listener for listener in listeners if getattr(type(listener), event) is not ignored]
+
+
 def handlers(listeners: Iterable[Listener], event: str, operator: Operator | None = None) -> Handlers:
     """The method of each who listens to an event, with its gate."""
-    ignored = getattr(Listener, event)
-    listening = (listener for listener in listeners if getattr(type(listener), event) is not ignored)
-    gated = ((getattr(listener, event), listener.gate(event, operator)) for listener in listening)
-    return tuple(pair for pair in gated if pair[1] is not False)
+    gated = [(getattr(listener, event), listener.gate(event, operator)) for listener in listening_to(listeners, event)]
+    return tuple([pair for pair in gated if pair[1] is not False])

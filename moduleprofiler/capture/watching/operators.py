@@ -24,6 +24,8 @@ _CONTROL_FLOW = frozenset(
 _COMMUNICATING = ("c10d::", "_c10d_functional::", "c10d_functional::", "_c10d_functional_autograd::", "_dtensor::")
 # Data comes in from outside torch through the first, and complex numbers are taken apart by the second.
 _TELLING_VIEWS = ("aten::lift_fresh", "aten::view_as_real")
+# A view in all but its schema, which follows most products.
+_RESHAPES_A_RESULT = "aten::_unsafe_view"
 _NO_PAYLOAD = ("wait_tensor", "barrier", "_wrap_tensor", "check_for_nan", "mesh_get")
 
 
@@ -40,12 +42,13 @@ class Operator:
     formula: Formula | None
     # Arguments whose elements it overwrites.
     written: tuple[str, ...] = ()
+    takes_tensors_by_name: bool = True
     # It returns its input's memory under another shape, or changes only that shape.
     is_view: bool = False
     # Views, allocations and queries, which have no line in the table of operators.
     is_bookkeeping: bool = False
     # A view of which no listener needs to hear.
-    is_silent_view: bool = False
+    is_silent: bool = False
     is_collective: bool = False
     is_composite: bool = False
     # The kinds of device on which a composite operator has a kernel of its own.
@@ -92,9 +95,10 @@ def describe(func: Any) -> Operator:
         {argument.name: position for position, argument in enumerate(arguments)},
         find_formula(name, is_view=is_view or torch.Tag.view_copy in tags, is_pointwise=_is_pointwise(name)),
         written=() if is_view else tuple(dict.fromkeys(written)),
+        takes_tensors_by_name=any(a.kwarg_only and "Tensor" in str(a.type) for a in arguments),
         is_view=is_view,
         is_bookkeeping=is_bookkeeping,
-        is_silent_view=is_view and not is_composite and name not in _TELLING_VIEWS,
+        is_silent=name == _RESHAPES_A_RESULT or (is_view and not is_composite and name not in _TELLING_VIEWS),
         is_collective=is_collective(name),
         is_composite=is_composite,
         own_kernels=torch_private.devices_with_kernel(func) if is_composite else frozenset(),

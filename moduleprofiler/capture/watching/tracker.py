@@ -1,22 +1,23 @@
 """Follows module calls during a counting pass, and tells the analyzers."""
 
 import contextlib
+import functools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import fx, nn
 
 from .. import torch_private
-from ..execution import Arguments, Execution
+from ..execution import Execution
 from ..restoring.interrupts import calls_the_model
 from ..tree import ModuleTree, Node
 from .escapes import looking_out
 from .failures import Failure
 from .graphs import graph_forward
 from .hooks import Hook, hooked, overriding, places_by_module, unhooked
-from .listener import FAILED, Listener, handlers
+from .listener import FAILED, Handlers, Listener, handlers
 from .scripts import script_forward
 from .stack import CallStack
 from .watcher import Aside
@@ -31,14 +32,15 @@ class ModuleTracker:
         self.tree, self.stack = tree, stack
         self._listeners, self._execution, self._pauses = listeners, execution, execution.pauses
         self._entered, self._exited = handlers(listeners, "module_entered"), handlers(listeners, "module_exited")
+        self._handlers: dict[str, Handlers] = {}
         # Runs around the listeners, so that their own tensor operations are not taken for the model's.
         self.aside = aside
-        self._known = {id(module): module for node in tree.nodes for module in (node.module, node.outer)}
+        self._outsiders: dict[int, nn.Module] = {}
         self.failure: Failure | None = None
         self.calls_on_other_threads: dict[int, int] = {}
         self.opaque: list[Node] = []
         self._thread = threading.get_ident()
-        self._open: list[tuple[Node, Arguments]] = []
+        self._open: list[tuple[Node, tuple[Any, ...], dict[str, Any]]] = []
 
     @contextlib.contextmanager
     def watching(self, nodes: Sequence[Node]) -> Iterator[None]:
@@ -56,12 +58,19 @@ class ModuleTracker:
 
     def tell(self, event: str, *details: object) -> None:
         with self.aside:
-            for handler, _ in handlers(self._listeners, event):
-                handler(*details)
+            if event not in self._handlers:
+                self._handlers[event] = handlers(self._listeners, event)
+            for handler, gate in self._handlers[event]:
+                if gate:
+                    handler(*details)
+
+    @functools.cached_property
+    def _members(self) -> set[int]:
+        return {id(module) for node in self.tree.nodes for module in (node.module, node.outer)}
 
     def unhooked_module_called(self, module: nn.Module) -> None:
-        if id(module) not in self._known and not self.aside.level:
-            self._known[id(module)] = module
+        if id(module) not in self._outsiders and not self.aside.level and id(module) not in self._members:
+            self._outsiders[id(module)] = module
             self.tell("outsider_called", module)
 
     def left_for_numpy(self, tensor: torch.Tensor) -> None:
@@ -75,12 +84,14 @@ class ModuleTracker:
         if self._pauses is not None:
             self._pauses.pause()
         self.stack.rows.append(node.index)
-        self._open.append((node, (args, kwargs)))
+        self._open.append((node, args, kwargs))
         self.aside.level += 1  # As `with self.aside` would, at a fraction of its cost.
         try:
             for handler, gate in self._entered:
                 if gate:
                     handler(node, args, kwargs)
+            if len(self._open) == 1:
+                self.tell("call_started", args, kwargs)
         except BaseException:  # Some listeners have not been told, so none may hear of an exit.
             self._open.pop()
             self.stack.rows.pop()
@@ -93,12 +104,14 @@ class ModuleTracker:
     def exit(self, output: object) -> None:
         if self._pauses is not None:
             self._pauses.pause()
-        node, (args, kwargs) = self._open[-1]
+        node, args, kwargs = self._open[-1]
         self.aside.level += 1
         try:
             for handler, gate in self._exited:
                 if gate:
                     handler(node, args, kwargs, output)
+            if len(self._open) == 1:
+                self.tell("call_ended", args, kwargs, output)
         finally:
             self.aside.level -= 1
             self._open.pop()
@@ -111,34 +124,39 @@ class ModuleTracker:
         return self.tree.nodes[self.stack.rows[-1]]
 
     def _hook(self, module: nn.Module, places: list[Node]) -> Hook:
-        call, was_lazy = torch_private.plain_call(module), torch_private.is_lazy(module)
+        call = torch_private.plain_call(module)
+        if torch_private.is_lazy(module):
+            call = functools.partial(self._call_lazy, module, call)
+        return functools.partial(self._call, call, places)
 
-        @calls_the_model
-        def hook(*args: Any, **kwargs: Any) -> Any:
-            if threading.get_ident() != self._thread and torch_private.current_autograd_node() is None:
-                row = places[0].index
-                self.calls_on_other_threads[row] = self.calls_on_other_threads.get(row, 0) + 1
-                return call(*args, **kwargs)
-            level = len(self._open)
-            if not level:
+    @calls_the_model
+    def _call(self, call: Callable[..., Any], places: list[Node], /, *args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() != self._thread and torch_private.current_autograd_node() is None:
+            row = places[0].index
+            self.calls_on_other_threads[row] = self.calls_on_other_threads.get(row, 0) + 1
+            return call(*args, **kwargs)
+        level = len(self._open)
+        if not level:
+            with self.aside:
+                args, kwargs = self._execution.prepare_inputs((args, kwargs))
+        try:
+            self.enter(places[0] if len(places) == 1 else self.tree.nodes[self.stack.resolve(places)], args, kwargs)
+            output = call(*args, **kwargs)
+        except BaseException as error:
+            if len(self._open) > level and (self.failure is None or not self.failure.is_of(error)):
                 with self.aside:
-                    args, kwargs = self._execution.prepare_inputs((args, kwargs))
-            try:
-                self.enter(places[0] if len(places) == 1 else self.tree.nodes[self.stack.resolve(places)], args, kwargs)
-                if was_lazy and torch_private.is_lazy(module):
-                    self._materialise(module, args, kwargs)
-                output = call(*args, **kwargs)
-            except BaseException as error:
-                if len(self._open) > level and (self.failure is None or not self.failure.is_of(error)):
-                    with self.aside:
-                        self.failure = Failure.of(error, *self._open[-1])
-                while len(self._open) > level:
-                    self.exit(FAILED)
-                raise
-            self.exit(output)
-            return output
+                    self.failure = Failure.of(error, self._open[-1][0], self._open[-1][1:])
+            while len(self._open) > level:
+                self.exit(FAILED)
+            raise
+        self.exit(output)
+        return output
 
-        return hook
+    @calls_the_model
+    def _call_lazy(self, module: nn.Module, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if torch_private.is_lazy(module) and threading.get_ident() == self._thread:
+            self._materialise(module, args, kwargs)
+        return call(*args, **kwargs)
 
     def _materialise(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         # Initialising weights is not part of a forward pass.

@@ -1,27 +1,36 @@
 """The dispatch mode: runs each operator, and tells the listeners what it did."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...costs.call import Call
 from .. import torch_private
 from ..execution import Execution
 from ..restoring import interrupts
-from ..tensors import operands_in, storages_of
+from .calls import add_result, call_of
 from .control_flow import eager_code
-from .listener import Handlers, Listener, handlers
+from .listener import Listener, handlers, listening_to
 from .operators import Operator, describe
 from .scripts import MARKER
 
 
-def written_by(operator: Operator, call: Call) -> list[Tensor]:
-    if "batch_norm" in operator.name and not call.get("training", default=True):
-        return []
-    return operands_in([call.get(name) for name in operator.written])
+class _Route:
+    """What one run does with every call of an operator."""
+
+    __slots__ = ("handlers", "is_unheard", "may_have_parts", "operator")
+
+    def __init__(self, operator: Operator, listeners: Sequence[Listener], is_kept_whole: bool) -> None:
+        self.operator = operator
+        # Views cost nothing and are a third of all operators, so they just run.
+        self.is_unheard = operator.is_silent and not is_kept_whole
+        self.may_have_parts = not is_kept_whole and (
+            operator.is_composite or operator.is_control_flow or operator.name == MARKER
+        )
+        self.handlers = () if self.is_unheard else handlers(listeners, "operator_ran", operator)
 
 
 class Aside:
@@ -53,10 +62,12 @@ class OperatorWatcher(torch_private.DispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._execution = execution or Execution()
         self._aside, self._kept_whole, self._is_new = aside or Aside(), kept_whole, is_new
-        self._listeners, self._before_write = tuple(listeners), handlers(listeners, "before_write")
-        self._operator_ran: dict[Operator, Handlers] = {}
+        self._listeners, self._before_write = (
+            listening_to(listeners, "operator_ran"),
+            handlers(listeners, "before_write"),
+        )
         # By the id of the overload, which `describe` keeps alive. An overload's own hash runs in Python.
-        self._operators: dict[int, Operator] = {}
+        self._routes: dict[int, _Route] = {}
         self._pauses = self._execution.pauses
         self._saw_wrapper = False
         self._fake_mode = torch_private.active_fake_mode()
@@ -69,7 +80,9 @@ class OperatorWatcher(torch_private.DispatchMode):
         with eager_code, torch.jit.optimized_execution(False), self:  # type: ignore[attr-defined]
             yield
 
-    def handle(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if kwargs is None:
+            kwargs = {}
         # DTensor works out its shardings by running operators on fake tensors.
         if self._aside.level or (self._saw_wrapper and torch_private.active_fake_mode() is not self._fake_mode):
             return func(*args, **kwargs)
@@ -79,45 +92,39 @@ class OperatorWatcher(torch_private.DispatchMode):
             if hasattr(kind, "__tensor_flatten__"):
                 self._saw_wrapper = True
                 return NotImplemented  # The wrapper turns this into operators on its parts, which come back here.
-        operator = self._operators.get(id(func)) or self._operators.setdefault(id(func), describe(func))
+        if (route := self._routes.get(id(func))) is None:
+            operator = describe(func)
+            route = self._routes[id(func)] = _Route(operator, self._listeners, operator.name in self._kept_whole)
         if self._pauses is None:
-            # Views cost nothing and are a third of all operators, so they just run.
-            if operator.is_silent_view and operator.name not in self._kept_whole:
-                self.view_calls += 1
-                return operator.run(*args, **kwargs)
-            return self._observe(func, operator, args, kwargs)
+            if route.is_unheard:
+                self.view_calls += route.operator.is_view
+                return route.operator.run(*args, **kwargs)
+            return self._observe(func, route, args, kwargs)
         self._pauses.pause()
         try:
-            self.view_calls += operator.is_silent_view
-            return self._observe(func, operator, args, kwargs)
+            self.view_calls += route.operator.is_silent and route.operator.is_view
+            return self._observe(func, route, args, kwargs)
         finally:
             self._pauses.resume(by_operator=True)
 
-    def _observe(self, func: Any, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if operator.name not in self._kept_whole:
+    def _observe(self, func: Any, route: _Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        operator = route.operator
+        if route.may_have_parts:
             if operator.is_control_flow:
-                return func(*(self._watched(arg) if callable(arg) else arg for arg in args), **kwargs)
+                return func(*self._with_watched_functions(args), **kwargs)
             if operator.name == MARKER:
                 return func(*args, **kwargs)
-            if operator.is_composite and not self._has_own_kernel(operator, args):
+            if not self._has_own_kernel(operator, args):
                 with self:
                     return torch_private.decompose(func, args, kwargs)
-        inputs = operands_in(args)
-        if kwargs:
-            inputs += operands_in(value for name, value in kwargs.items() if name not in operator.written)
-        call = Call(operator.name, operator.positions, args, kwargs, inputs, [], None, storages_of(inputs))
-        if operator.written and self._before_write:
-            for tensor in written_by(operator, call):
-                if not self._is_new(tensor):
-                    for handler, _ in self._before_write:
-                        handler(tensor)
+        call = call_of(operator, args, kwargs)
+        for tensor in call.written:
+            if self._before_write and not self._is_new(tensor):
+                for handler, _ in self._before_write:
+                    handler(tensor)
         result = self._execution.run(operator, call)
-        call.outputs = [result] if type(result) is Tensor else operands_in((result,))
-        call.result, call.output_storages = result, storages_of(call.outputs)
-        if (listening := self._operator_ran.get(operator)) is None:
-            is_heard = not operator.is_silent_view or operator.name in self._kept_whole
-            listening = self._operator_ran[operator] = handlers(self._listeners * is_heard, "operator_ran", operator)
-        for handler, gate in listening:
+        add_result(call, result)
+        for handler, gate in route.handlers:
             if gate:
                 handler(operator, call)
         return result
@@ -131,9 +138,9 @@ class OperatorWatcher(torch_private.DispatchMode):
             return False
         return (self._execution.imitated_device if first.is_meta else first.device.type) in operator.own_kernels
 
-    def _watched(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def watched(*args: Any, **kwargs: Any) -> Any:
+    def _with_watched_functions(self, args: tuple[Any, ...]) -> list[Any]:
+        def watched(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             with self:
                 return function(*args, **kwargs)
 
-        return watched
+        return [functools.partial(watched, arg) if callable(arg) else arg for arg in args]
