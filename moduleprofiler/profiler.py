@@ -9,7 +9,7 @@ from torch import nn
 
 from .analyzers.rules import Rules
 from .analyzers.timing.clocks import Clock
-from .analyzers.timing.repeats import Schedule
+from .analyzers.timing.schedule import Schedule
 from .capture.arguments import check_function, forward_workload
 from .capture.dry_run.session import DryOptions
 from .capture.holders import as_model

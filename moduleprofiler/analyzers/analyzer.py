@@ -1,8 +1,8 @@
 """What every analyzer is."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from ..capture.tree import ModuleTree
 from ..capture.watching.listener import Listener
@@ -12,10 +12,9 @@ from ..records.measures import Uncounted
 from ..records.notes import Note
 
 
-@dataclass(frozen=True)
-class Measured:
+class Measured(NamedTuple):
     # Columns of the module table, each with a value for every row of the tree.
-    columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    columns: Mapping[str, Sequence[Any]] = MappingProxyType({})
     notes: Sequence[Note] = ()
     uncounted: Sequence[Uncounted] = ()
 

@@ -6,7 +6,7 @@ import inspect
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -101,8 +101,7 @@ class Workload:
         return loss, self._leaves
 
 
-@dataclass(frozen=True)
-class _Left:
+class _Left(NamedTuple):
     backward: bool
     step: bool
 

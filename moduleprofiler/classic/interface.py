@@ -11,7 +11,7 @@ from torch import nn
 
 from ..analyzers.parameters import Holding, holdings_of, identity_of
 from ..analyzers.rules import positional
-from ..analyzers.timing.repeats import Schedule
+from ..analyzers.timing.schedule import Schedule
 from ..capture import torch_private
 from ..capture.arguments import check_model
 from ..capture.tree import ModuleTree, Node

@@ -1,11 +1,10 @@
 """Joins what the analyzers found into the data of a report."""
 
-import dataclasses
 import itertools
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.nn.modules.lazy import LazyModuleMixin
@@ -13,8 +12,6 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from ..analyzers.memory.allocator import AllocatorPeak
 from ..analyzers.parameters import holdings_of, is_frozen_script, parameter_columns
 from ..analyzers.structure import namesakes, structure_columns
-from ..analyzers.timing.kernels import KernelEvents, kernel_records, trace_events
-from ..analyzers.timing.repeats import Timings
 from ..capture import torch_private
 from ..capture.tree import Node
 from ..document.text import listed
@@ -26,6 +23,10 @@ from ..records.notes import PARTIAL, Note, Severity, Topic
 from ..records.totals import build_table
 from .counting import Counted
 from .environment import Conditions, describe_environment
+
+if TYPE_CHECKING:
+    from ..analyzers.timing.kernels import KernelEvents
+    from ..analyzers.timing.repeats import Timings
 
 
 def _about(nodes: Sequence[Node], code: str, severity: Severity, topic: Topic, text: str) -> list[Note]:
@@ -67,7 +68,7 @@ def _count_notes(counted: Counted) -> list[Note]:
     return notes
 
 
-def _time_notes(counted: Counted, timings: Timings) -> list[Note]:
+def _time_notes(counted: Counted, timings: "Timings") -> list[Note]:
     measured = timings.measured_rows(counted.tree)
     whole = {
         next(above for above in node.ancestors() if measured[above.index]): None
@@ -93,8 +94,8 @@ def assemble(
     counted: Counted,
     conditions: Conditions,
     *,
-    timings: Timings | None = None,
-    kernels: KernelEvents | None = None,
+    timings: "Timings | None" = None,
+    kernels: "KernelEvents | None" = None,
     allocator: AllocatorPeak | None = None,
     notes: Sequence[Note] = (),
 ) -> ProfileData:
@@ -127,11 +128,14 @@ def assemble(
     if chosen is not None:
         shown = {place.index for row in chosen for place in (tree.nodes[row], *tree.nodes[row].ancestors())}
         modules = [row for index, row in enumerate(modules) if index in shown]
-    records = kernel_records(kernels, tree) if kernels else None
-    if records is not None and chosen is not None:
-        records = [record for record in records if record["module"] != ROOT]
+    records = trace = None
+    if kernels is not None:
+        from ..analyzers.timing.kernels import kernel_records, trace_events
+
+        records = [record for record in kernel_records(kernels, tree) if chosen is None or record["module"] != ROOT]
+        trace = trace_events(kernels, tree)
     weights, buffers, saved = (modules[0][f"total_{name}_bytes"] for name in ("param", "buffer", "saved"))
-    conditions = dataclasses.replace(conditions, autocast=conditions.autocast or counted.autocast)
+    conditions = conditions._replace(autocast=conditions.autocast or counted.autocast)
     held = itertools.chain.from_iterable(holdings)
     return ProfileData(
         name=tree.nodes[0].type,
@@ -146,7 +150,7 @@ def assemble(
         optimizer_time_ms=optimizer_time,
         memory_timeline=counted.memory.timeline,
         kernels=records,
-        trace=trace_events(kernels, tree) if kernels else None,
+        trace=trace,
         view_calls=counted.view_calls,
         unread_parameters=counted.unread_parameters,
         namesakes=namesakes(tree),

@@ -3,8 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -46,8 +45,7 @@ ANALYZERS: tuple[Callable[[ModuleTree, Position], Analyzer], ...] = (
 )
 
 
-@dataclass(frozen=True)
-class Counted:
+class Counted(NamedTuple):
     """What a counting pass found."""
 
     tree: ModuleTree

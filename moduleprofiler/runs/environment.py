@@ -6,9 +6,8 @@ import platform
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -54,8 +53,7 @@ def _dtypes(holdings: Iterable[Holding], inputs: list[Input]) -> str:
     return ", ".join(name for name, _ in elements.most_common()) or dtype_name(torch.get_default_dtype())
 
 
-@dataclass(frozen=True)
-class Conditions:
+class Conditions(NamedTuple):
     mode: str
     devices: list[torch.device]
     dry_run: bool = False

@@ -4,16 +4,12 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
 from ..analyzers import distributed
 from ..analyzers.memory.allocator import AllocatorPeak
-from ..analyzers.timing.clocks import clock_for
-from ..analyzers.timing.kernels import KernelEvents, capturing_kernels, require_idle_profiler
-from ..analyzers.timing.module_timer import hookable_nodes
-from ..analyzers.timing.repeats import TimingPass, Timings
 from ..capture import torch_private
 from ..capture.dry_run.leftovers import Leftovers
 from ..capture.dry_run.session import DryRun
@@ -32,8 +28,12 @@ from ..records.notes import Note
 from .assembly import assemble, check_counted
 from .counting import Counted, count
 from .environment import Conditions, devices_of
-from .progress import progress
 from .settings import Settings
+
+# The timers take longer to import than a small count takes to run, so they wait for their first use.
+if TYPE_CHECKING:
+    from ..analyzers.timing.kernels import KernelEvents
+    from ..analyzers.timing.repeats import TimingPass, Timings
 
 _USED_UP = Note(
     "iterator-input",
@@ -44,8 +44,7 @@ _USED_UP = Note(
 _RUNS_AGAIN = "The function runs several times, and an iterator that it reads has run out. Take one batch outside it."
 
 
-@dataclass(frozen=True)
-class Prepared:
+class Prepared(NamedTuple):
     """A workload under its guard, after a counting pass has shown the guard what a run overwrites."""
 
     workload: Workload
@@ -58,7 +57,11 @@ class Prepared:
     allocator: AllocatorPeak | None
 
     @contextlib.contextmanager
-    def timing(self) -> Iterator[TimingPass]:
+    def timing(self) -> "Iterator[TimingPass]":
+        from ..analyzers.timing.clocks import clock_for
+        from ..analyzers.timing.repeats import TimingPass
+        from .progress import progress
+
         settings, tree = self.settings, self.counted.tree
         self.guard.reset()
         clock = settings.clock or clock_for(self.devices)
@@ -66,7 +69,10 @@ class Prepared:
         with progress(f"Timing {tree.nodes[0].type}", settings.progress) as show:
             yield TimingPass(self.workload, self.guard, clock, settings.schedule, agree, show)
 
-    def kernels(self, timings: Timings | None) -> KernelEvents:
+    def kernels(self, timings: "Timings | None") -> "KernelEvents":
+        from ..analyzers.timing.kernels import capturing_kernels
+        from ..analyzers.timing.module_timer import hookable_nodes
+
         self.guard.reset()
         if timings is not None:
             nodes = timings.timed
@@ -144,6 +150,8 @@ def run_passes(
     workload: Workload, settings: Settings, *, stacklevel: int = 3, tree: ModuleTree | None = None
 ) -> ProfileData:
     if settings.kernels:
+        from ..analyzers.timing.kernels import require_idle_profiler
+
         require_idle_profiler()
     # Timed runs collect garbage as the user's own would.
     with contextlib.nullcontext() if settings.timing or settings.kernels else rare_collections:

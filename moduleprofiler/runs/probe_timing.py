@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..analyzers.rules import Rules
-from ..analyzers.timing.repeats import Schedule
+from ..analyzers.timing.schedule import Schedule
 from ..capture.workload import call_workload
 from ..estimates.work.classes import host_work
 from ..estimates.work.kernel import Launch, Plan

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from ..analyzers.rules import Rules
-from ..analyzers.timing.repeats import Schedule
+from ..analyzers.timing.schedule import Schedule
 from ..capture import torch_private
 from ..capture.arguments import check_model, forward_workload
 from ..capture.dry_run.session import DryOptions

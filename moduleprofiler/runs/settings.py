@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import torch
 
 from ..analyzers.rules import Rules
-from ..analyzers.timing.clocks import Clock
-from ..analyzers.timing.repeats import Schedule
+from ..analyzers.timing.schedule import Schedule
 from ..capture.dry_run.session import DryOptions
 from ..errors import OptionError, require_whole_number, unknown_choice
+
+if TYPE_CHECKING:
+    from ..analyzers.timing.clocks import Clock
 
 NAMES = (
     *("timing", "iterations", "warmup", "time_budget", "dry_run", "kernels", "rules", "strict", "progress", "clock"),
@@ -34,7 +37,7 @@ class Settings:
     rules: Rules
     strict: bool
     progress: bool
-    clock: Clock | None
+    clock: "Clock | None"
     dry: DryOptions = field(default_factory=DryOptions)
 
     def __post_init__(self) -> None:

@@ -72,9 +72,7 @@ def side_by_side(variants: Any, args: tuple[Any, ...], kwargs: dict[str, Any], s
     workloads = {str(name): _workload(str(name), variant, args, kwargs) for name, variant in variants.items()}
     if len({workload.backward for workload in workloads.values()}) > 1:
         raise InputError("Training steps and inference cannot take turns. Profile each, and compare the reports.")
-    schedule = dataclasses.replace(
-        settings.schedule, budget_seconds=settings.schedule.budget_seconds * _SHARE_FOR_MODULES
-    )
+    schedule = settings.schedule._replace(budget_seconds=settings.schedule.budget_seconds * _SHARE_FOR_MODULES)
     profiles = {}
     for name, workload in workloads.items():
         try:

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 
-from ..analyzers.timing.repeats import Schedule
+from ..analyzers.timing.schedule import Schedule
 from ..records.measures import Latency, Turns
 
 LEAST_ROUNDS, MOST_ROUNDS = 5, 300

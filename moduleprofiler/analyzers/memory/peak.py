@@ -3,8 +3,8 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ...capture.objects import tensors_in
 from ...capture.tensors import bytes_by_storage, storages_of
@@ -20,8 +20,7 @@ from .step import StepBytes, StepMemory
 _TIMELINE_POINTS = 1000
 
 
-@dataclass(frozen=True)
-class RunMemory:
+class RunMemory(NamedTuple):
     """All but the model's own weights, which are known once it has been put back."""
 
     input_bytes: int

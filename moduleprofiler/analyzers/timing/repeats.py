@@ -15,6 +15,7 @@ from ...records.measures import Latency, percentile
 from ...records.totals import over_subtrees
 from .clocks import Clock, Floats
 from .module_timer import ModuleTimer, hookable_nodes, measure_mark_cost, time_bare
+from .schedule import Schedule
 
 LEAST_RUNS = 3
 MOST_RUNS = 2000
@@ -23,13 +24,6 @@ _STABLE_WITHIN, _STABLE_RUNS, _STABLE_MS = 0.01, 10, 500.0
 # Bare and hooked runs alternate in blocks, so that drift in the machine's speed hits both alike.
 _BLOCK_MS, _MOST_IN_BLOCK = 20.0, 50
 _WARMUP_MS, _MOST_WARMUPS = 200.0, 20
-
-
-@dataclass(frozen=True)
-class Schedule:
-    iterations: int | None
-    warmup: int | None
-    budget_seconds: float
 
 
 @dataclass(frozen=True)

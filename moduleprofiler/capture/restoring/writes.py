@@ -1,7 +1,6 @@
 """The elements that a run overwrites. Each write is reported before it happens, so no weight is copied in vain."""
 
 import functools
-from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -17,12 +16,11 @@ def _unexpanded(tensor: Tensor) -> Tensor:
     return tensor.as_strided(sizes, tensor.stride()) if 0 in tensor.stride() else tensor
 
 
-@dataclass
 class _SavedStorage:
-    # By region: a view of it, and its elements. The earliest copy of an element is the true one.
-    regions: dict[object, tuple[Tensor, Tensor]] = field(default_factory=dict)
-    saved_bytes: int = 0
-    is_whole: bool = False
+    def __init__(self) -> None:
+        # By region: a view of it, and its elements. The earliest copy of an element is the true one.
+        self.regions: dict[object, tuple[Tensor, Tensor]] = {}
+        self.saved_bytes, self.is_whole = 0, False
 
     def save(self, part: Tensor) -> None:
         region: object = id(part) if part.is_nested else (part.storage_offset(), part.shape, part.stride(), part.dtype)
