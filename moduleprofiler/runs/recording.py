@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..analyzers.rules import Rules
 from ..analyzers.timing.clocks import Clock, clock_for
@@ -67,6 +67,21 @@ def _chosen_nodes(tree: ModuleTree, modules: str | nn.Module | Iterable[str | nn
     return [node for node in tree.nodes if not tops.isdisjoint((node, *node.ancestors()))]
 
 
+class _VariedLayer(nn.Module):
+    """A few small operators. Watching one costs more if it has more operands, and if it is not like the one before."""
+
+    OPERATORS = 4  # with the transpose
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight, self.bias = (
+            nn.Parameter(torch.zeros(size, dtype=torch.float32, device="cpu")) for size in ((8, 8), (8,))
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.tanh(nn.functional.linear(x, self.weight, self.bias)) + x
+
+
 def _excess_per_link(clock: Clock, chain: tuple[ModuleTree, Workload]) -> float:
     tree, workload = chain
     excess = []
@@ -82,11 +97,12 @@ def _excess_per_link(clock: Clock, chain: tuple[ModuleTree, Workload]) -> float:
 
 
 @unobserved()
+@torch.no_grad()
 def _remaining_costs(clock: Clock, modules: int) -> tuple[float, float]:
     """Getting into a hook or a dispatch mode takes time before the clock can stop. Each starts two stretches."""
     at_module = max(_excess_per_link(clock, calibration_chain(modules, nn.Identity)), 0.0)
-    operators_per_link = 2  # a transpose and a product
-    at_operator = max(_excess_per_link(clock, calibration_chain(modules)) - at_module, 0.0) / operators_per_link
+    at_link = _excess_per_link(clock, calibration_chain(modules // 2, _VariedLayer))
+    at_operator = max(at_link - at_module, 0.0) / _VariedLayer.OPERATORS
     return at_module / 2, at_operator / 2
 
 
