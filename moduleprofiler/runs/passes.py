@@ -175,7 +175,5 @@ def _run_passes(workload: Workload, settings: Settings, stacklevel: int, tree: M
         notes.append(Note("not-restored", "warning", "counts", text))
     mode = "train" if workload.train_mode else "eval"
     conditions = Conditions(mode, run.devices, settings.dry_run, settings.dry.target, settings.dry.autocast)
-    allocator = run.allocator
-    del run  # Its guard may hold copies of weights.
     with rare_collections:
-        return assemble(counted, conditions, timings=timings, kernels=kernels, allocator=allocator, notes=notes)
+        return assemble(counted, conditions, timings=timings, kernels=kernels, allocator=run.allocator, notes=notes)

@@ -89,6 +89,7 @@ def test_a_hook_sees_real_values_once():
 
 
 _LAST = None
+_KEPT = []
 
 
 @pytest.mark.parametrize("needs_values", [False, True])
@@ -145,3 +146,39 @@ def test_more_calls_than_are_tallied_at_a_time():
     )
     assert report.macs == 4100 * 4
     assert [record["calls"] for record in report.data.operators] == [4100]
+
+
+KEPT = {
+    "input": lambda net, x: x,
+    "part of the input": lambda net, x: x[1],
+    "buffer": lambda net, x: net.norm.running_var[1:],
+    "transposed weight": lambda net, x: net.layer.weight.t(),
+}
+
+
+@pytest.mark.parametrize("profile", [mp.count, mp.ModuleProfiler(dry_run=True).profile])
+@pytest.mark.parametrize("what", KEPT)
+def test_a_view_that_is_kept_elsewhere_becomes_that_of_the_real_tensor(profile, what):
+    def run(net, x):
+        if not _KEPT:
+            _KEPT.append(KEPT[what](net, x))
+        return net.norm(net.layer(x))
+
+    _KEPT.clear()
+    model, x = Net(run, layer=dense(4, 5), norm=nn.BatchNorm1d(5)), torch.rand(3, 4)
+    assert profile(model, x).environment["dry_run"]
+    expected = KEPT[what](model, x)
+    assert _KEPT[0].is_set_to(expected)
+
+
+def test_a_weight_that_is_kept_elsewhere_is_forgotten_so_that_it_still_trains():
+    def run(net, x):
+        if not _KEPT:
+            _KEPT.append(net.layer.weight)
+        return x @ _KEPT[0].t()
+
+    _KEPT.clear()
+    model, x = Net(run, layer=dense(4, 5)), torch.ones(3, 4)
+    assert mp.count(model, x).macs == 3 * 4 * 5
+    model(x).sum().backward()
+    assert torch.equal(model.layer.weight.grad, torch.full((5, 4), 3.0))

@@ -24,6 +24,9 @@ class _ByStorage(Generic[V]):
         self._drop = self.by_address.pop
         self._watched: dict[int, weakref.ref[UntypedStorage]] = {}
 
+    def storage_at(self, address: int) -> UntypedStorage | None:
+        return self._watched[address]()
+
     def put(self, storage: UntypedStorage, value: V) -> None:
         address = address_of(storage)
         self.by_address[address] = value
@@ -76,6 +79,21 @@ class KnownValues:
             self._real.put(storage, real)
         return twin
 
+    def originals(self) -> dict[int, UntypedStorage]:
+        """For each twin's storage that is still alive, by its address: the real memory that it stands for."""
+        found = {}
+        for address, twin in [*self._twins.by_address.items()]:
+            if (storage := twin()) is not None and (real := self._twins.storage_at(address)) is not None:
+                found[address_of(storage)] = real
+        return found
+
+    def real_form(self, tensor: Tensor, original: UntypedStorage | None) -> Tensor | None:
+        """What a real run would have in place of a meta tensor, if that is known. `original` is from `originals`."""
+        if original is not None and address_of(original) not in self._stale.by_address:
+            # Gradients would not reach a weight through another tensor.
+            return _view_like(original, tensor) if type(tensor) is Tensor and tensor.grad_fn is None else None
+        return self.value(tensor) if self.knows(tensor) and not self.premises([tensor]) else None
+
     def is_real(self, tensor: Tensor) -> bool:
         if tensor.is_meta:
             return False
@@ -115,9 +133,6 @@ class KnownValues:
         self.value(tensor).copy_(value)
         if premises or storage in self._premises:
             self._premises[storage] = premises
-
-    def is_certain(self, tensor: Tensor) -> bool:
-        return self.knows(tensor) and not self.premises([tensor])
 
     def forget(self, tensor: Tensor) -> None:
         if not tensor.is_meta and (storage := _storage_of(tensor)) is not None:

@@ -21,6 +21,9 @@ from .known_values import KnownValues
 
 _MEMOISED = type(functools.cache(print))
 _LEVELS = 4
+_PLAIN = (Tensor, torch.nn.Parameter)
+# By address, each meta storage that is left: its run's values, and the real memory that it stood in for.
+_Alive = dict[int, tuple[KnownValues, UntypedStorage | None]]
 
 
 @contextlib.contextmanager
@@ -43,7 +46,7 @@ def _is_namespace(entries: dict[Any, Any]) -> bool:
 class Leftovers:
     """Caches in globals, closures and `lru_cache` are out of the guard's reach, so they are cleaned afterwards.
 
-    A table whose values are known becomes real. Memoised functions forget the rest, and so do all who hold them if
+    A table whose values are known, or a view of a weight or an input, becomes real. Memoised functions forget the rest, and so do all who hold them if
     `evicts`. Otherwise they may be results that the user collects.
     """
 
@@ -56,8 +59,13 @@ class Leftovers:
         self._runs.append((values, []))
         return self._runs[-1][1]
 
-    def _alive(self) -> dict[int, KnownValues]:
-        return {id(storage): values for values, made in self._runs for ref in made if (storage := ref()) is not None}
+    def _alive(self) -> _Alive:
+        alive: _Alive = {}
+        for values, made in self._runs:
+            results = (storage for ref in made if (storage := ref()) is not None)
+            alive |= dict.fromkeys(map(torch_private.address_of, results), (values, None))
+            alive |= {address: (values, original) for address, original in values.originals().items()}
+        return alive
 
     def clean(self, device: torch.device) -> None:
         """Call this once the model is as it was. It searches the heap only if some storage has outlived the run."""
@@ -70,14 +78,20 @@ class Leftovers:
             if self._alive():
                 gc.collect(generation)
         if alive := self._alive():
-            found = (item for item in gc.get_objects() if type(item) is Tensor and item.is_meta and is_ordinary(item))
-            held = [(tensor, alive[key]) for tensor in found if (key := id(tensor.untyped_storage())) in alive]
-            for tensor, value in [
-                (tensor, values.value(tensor)) for tensor, values in held if values.is_certain(tensor)
-            ]:
-                torch_private.swap_contents(tensor, value.to(device))
-            self._evict([tensor for tensor, _ in held if tensor.is_meta], ours=[held, *held])
+            found = (item for item in gc.get_objects() if type(item) in _PLAIN and item.is_meta and is_ordinary(item))
+            held = [tensor for tensor in found if torch_private.storage_address(tensor) in alive]
+            self._make_real(held, alive, device)
+            self._evict([tensor for tensor in held if tensor.is_meta], ours=[held])
         self._runs.clear()
+
+    @staticmethod
+    def _make_real(held: list[Tensor], alive: _Alive, device: torch.device) -> None:
+        # All are worked out first, since a storage's value goes with its last meta tensor.
+        sources = [alive[torch_private.storage_address(tensor)] for tensor in held]
+        forms = [values.real_form(tensor, original) for tensor, (values, original) in zip(held, sources, strict=True)]
+        for tensor, form, (_, original) in zip(held, forms, sources, strict=True):
+            if form is not None:
+                torch_private.swap_contents(tensor, form.to(device) if original is None else form)
 
     def _evict(self, stale: list[Any], ours: list[Any]) -> None:
         for _ in range(_LEVELS):

@@ -80,8 +80,9 @@ class Guard(Listener):
         try:
             finish_all(reversed(self._undo), self._failures)
         finally:
-            self._undo.clear()  # It refers back to the guard, whose copies of weights would wait for a collection.
-            snapshots = (getattr(self, name, None) for name in ("snapshot", "_optimizer_state", "_before_mode"))
+            # They may hold copies of weights, and a dry run's meta tensors, which are about to be looked for.
+            self._undo.clear()
+            snapshots = (vars(self).pop(name, None) for name in ("snapshot", "_optimizer_state", "_before_mode"))
             changed = (what for snapshot in snapshots if snapshot for what in snapshot.not_restored())
             self.not_restored = list(dict.fromkeys([*self._failures, *changed]))
 
