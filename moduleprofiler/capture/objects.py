@@ -4,7 +4,6 @@ import contextlib
 import enum
 import functools
 import itertools
-import operator
 import sys
 import types
 from collections import OrderedDict, deque
@@ -19,7 +18,6 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, torch.Size
 OBJECT_HOPS = 4
 ABSENT = object()
 _FEW = 4
-_FLAT = ATOMS | {Tensor}
 _RECORD_CLASSES = {"SimpleNamespace", "Namespace", "UserDict", "UserList", "ChainMap"}
 _CONTAINERS = (OrderedDict, dict, list, tuple, set, frozenset, deque)
 
@@ -111,37 +109,31 @@ def _fields_of_flat_records(items: list[Any], seen: set[int]) -> list[Any] | Non
         return None
     try:
         attributes = map(object.__getattribute__, items, itertools.repeat("__dict__"))
-        fields = [*itertools.chain.from_iterable(map(dict.values, attributes))]
+        fields = [f for f in itertools.chain.from_iterable(map(dict.values, attributes)) if type(f) not in ATOMS]
     except (AttributeError, TypeError):
         return None
     ids = set(map(id, items))
-    kinds = [*map(type, fields)]
-    if len(ids) < len(items) or not seen.isdisjoint(ids) or not _FLAT.issuperset(kinds):
+    if len(ids) < len(items) or not seen.isdisjoint(ids) or not {Tensor}.issuperset(map(type, fields)):
         return None
     seen |= ids
-    return [*itertools.compress(fields, map(operator.is_, kinds, itertools.repeat(Tensor)))]
+    return fields
 
 
-def _collect(
-    values: Iterable[Any], take: Callable[[list[Any]], None], modules: bool, seen: set[int], hops: int
-) -> None:
+def _collect(values: Iterable[Any], take: Callable[[Any], None], modules: bool, seen: set[int], hops: int) -> None:
     for value in values:
         kind = type(value)
         if kind is Tensor:
-            take([value])
+            take(value)
         elif kind is tuple:
             _collect(value, take, modules, seen, hops)
         elif kind not in ATOMS and id(value) not in seen:
             holder = holder_of(kind)  # type: ignore[arg-type]
             if holder is Holder.TENSOR or (modules and holder is Holder.MODULE):
-                take([value])
+                take(value)
             elif holder is Holder.CONTAINER:
                 seen.add(id(value))
                 flat = _fields_of_flat_records(value, seen) if kind is list and hops and len(value) > _FEW else None
-                if flat is None:
-                    _collect(items_of(value), take, modules, seen, hops)
-                else:
-                    take(flat)
+                _collect(items_of(value) if flat is None else flat, take, modules, seen, hops)
             elif holder is Holder.RECORD and hops:
                 seen.add(id(value))
                 fields = [field for field in (attributes_of(value) or {}).values() if type(field) not in ATOMS]
@@ -155,7 +147,7 @@ def tensors_in(value: object) -> list[Tensor]:
     if type(value) is Tensor:
         return [value]
     found: list[Tensor] = []
-    _collect((value,), found.extend, False, set(), OBJECT_HOPS)
+    _collect((value,), found.append, False, set(), OBJECT_HOPS)
     return found
 
 
@@ -163,14 +155,14 @@ def first_in(value: object, most: int, *, modules: bool = False) -> list[Any]:
     """The first tensors in a value, and modules if asked, without walking the rest of it."""
     found: list[Any] = []
 
-    def take(items: list[Any]) -> None:
-        found.extend(items)
+    def take(item: object) -> None:
+        found.append(item)
         if len(found) >= most:
             raise _Enough
 
     with contextlib.suppress(_Enough):
         _collect((value,), take, modules, set(), OBJECT_HOPS)
-    return found[:most]
+    return found
 
 
 def holds_state(value: object) -> bool:

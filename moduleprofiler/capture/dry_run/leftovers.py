@@ -46,8 +46,8 @@ def _is_namespace(entries: dict[Any, Any]) -> bool:
 class Leftovers:
     """Caches in globals, closures and `lru_cache` are out of the guard's reach, so they are cleaned afterwards.
 
-    A table whose values are known, or a view of a weight or an input, becomes real. Memoised functions forget the rest, and so do all who hold them if
-    `evicts`. Otherwise they may be results that the user collects.
+    A table whose values are known, or a view of a weight or an input, becomes real. Memoised functions forget the rest,
+    and so do all who hold them if `evicts`. Otherwise they may be results that the user collects.
     """
 
     def __init__(self, *, evicts: bool) -> None:
