@@ -96,18 +96,18 @@ class OperationAnalyzer(Analyzer):
 
     def result(self) -> Measured:
         tallied = self.tally.entries()
-        saw_backward = any(record["phase"] == BACKWARD for _, record, _ in tallied)
+        saw_backward = any(record["phase"] == BACKWARD for _, record, _, _ in tallied)
         names = _AMOUNTS[FORWARD] | (_AMOUNTS[RECOMPUTE] if saw_backward else {})
         columns = {name: [0] * len(self._tree) for name in names}
-        sums: dict[Phase, list[tuple[list[int], Any]]] = {
+        sums: dict[Phase, list[tuple[list[int], str]]] = {
             phase: [(columns[name], amount) for name, amount in amounts.items() if name in columns]
             for phase, amounts in _AMOUNTS.items()
         }
         unknown: Counter[tuple[int, str]] = Counter()
         in_optimizer: dict[str, None] = {}
-        for row, record, _ in tallied:
+        for row, record, _, _ in tallied:
             for column, amount in sums[record["phase"]]:
-                column[row] += record[amount] or 0  # type: ignore[literal-required]
+                column[row] += record[amount] or 0
             if record["macs"] is None and record["phase"] == OPTIMIZER:  # Its work is in no module's counts.
                 in_optimizer[record["operator"]] = None
             elif record["macs"] is None:

@@ -11,6 +11,8 @@ from ..records.phases import Phase
 from .pricing import Price
 
 _MOST_WAITING = 4096
+# A record with its row, and for its first call the memory that it read and how much had been released.
+Entry = tuple[int, Any, Sequence[int], int]
 
 
 class Tally:
@@ -21,7 +23,7 @@ class Tally:
         self._tree, self._released, self._forgotten = tree, released, 0
         self._waiting: list[tuple[int, Phase, Price, Sequence[int], Sequence[int], int]] = []
         self._by_key: dict[tuple[int, Phase, str], Any] = {}
-        self._entries: list[tuple[int, Any, Sequence[int]]] = []
+        self._entries: list[Entry] = []
         # By storage: the `order` of the record that last wrote it.
         self._writers: dict[int, int] = {}
 
@@ -30,8 +32,8 @@ class Tally:
         if len(self._waiting) >= _MOST_WAITING:
             self.entries()
 
-    def entries(self) -> list[tuple[int, OperatorRecord, Sequence[int]]]:
-        """In the order of first calls: the row, the record, and the memory that the first call read."""
+    def entries(self) -> list[Entry]:
+        """In the order of first calls."""
         by_key, writers, entries, older = self._by_key, self._writers, self._entries, itertools.repeat(OLDER)
         waiting, self._waiting, nodes = self._waiting, [], self._tree.nodes
         for row, phase, price, inputs, outputs, released in waiting:
@@ -43,7 +45,7 @@ class Tally:
                 record = by_key[key] = price.first_record.copy()
                 record["module"], record["phase"], record["order"] = nodes[row].name, phase, len(entries)
                 record["options"], record["sources"] = record["options"].copy(), [*map(writers.get, inputs, older)]
-                entries.append((row, record, inputs))
+                entries.append((row, record, inputs, released))
             else:
                 _add_call(record, price)
             for storage in outputs:
@@ -52,10 +54,14 @@ class Tally:
 
     def records(self, weights: Iterable[int]) -> list[OperatorRecord]:
         """In the order of rows. `weights` holds the memory of the parameters and buffers."""
-        mark_weight = dict.fromkeys(weights, WEIGHT).get
-        for _, record, storages in self.entries():
-            record["sources"] = tuple(map(mark_weight, storages, record["sources"] or ()))
-        return [record for _, record, _ in sorted(self._entries, key=operator.itemgetter(0))]
+        marks = dict.fromkeys(weights, WEIGHT)
+        # A buffer that the run made may lie where other memory did before.
+        since = {storage: count for count, storage in enumerate(self._released, 1) if storage in marks}
+        for _, record, storages, released in self.entries():
+            if since:
+                storages = [-1 if released < since.get(storage, 0) else storage for storage in storages]
+            record["sources"] = tuple(map(marks.get, storages, record["sources"]))
+        return [entry[1] for entry in sorted(self._entries, key=operator.itemgetter(0))]
 
 
 def _add_call(record: Any, price: Price) -> None:

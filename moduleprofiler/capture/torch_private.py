@@ -33,6 +33,7 @@ without_subclass_functions: Callable[[], contextlib.AbstractContextManager[None]
 without_dispatch_modes: Callable[[], contextlib.AbstractContextManager[object]] = _disable_current_modes
 # Gives each tensor the other's memory and history.
 swap_contents: Callable[[torch.Tensor, torch.Tensor], None] = _C._swap_tensor_impl
+negated_view: Callable[[torch.Tensor], torch.Tensor] = torch._neg_view
 any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
 
 parameter_slots: Callable[[nn.Module], Any] = operator.attrgetter("_parameters")

@@ -89,6 +89,11 @@ class ModuleTree:
     def loads_weights_to_run(self) -> bool:
         return self.is_sharded or self.is_offloaded
 
+    def let_go(self) -> None:
+        """Nodes refer to each other, and would keep a deleted model in memory until the next garbage collection."""
+        for node in self.nodes:
+            node.parent = None
+
     def has(self, *kinds: type) -> bool:
         """Whether any module is of one of these classes. It spares ordinary models a search for unusual ones."""
         return any(issubclass(kind, kinds) for kind in self.classes)

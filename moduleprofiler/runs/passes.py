@@ -176,4 +176,6 @@ def _run_passes(workload: Workload, settings: Settings, stacklevel: int, tree: M
     mode = "train" if workload.train_mode else "eval"
     conditions = Conditions(mode, run.devices, settings.dry_run, settings.dry.target, settings.dry.autocast)
     with rare_collections:
-        return assemble(counted, conditions, timings=timings, kernels=kernels, allocator=run.allocator, notes=notes)
+        data = assemble(counted, conditions, timings=timings, kernels=kernels, allocator=run.allocator, notes=notes)
+        counted.tree.let_go()
+    return data

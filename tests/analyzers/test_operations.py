@@ -145,3 +145,17 @@ def test_like_calls_do_not_share_a_price_when_values_decide_their_results():
     model = Net(lambda _, x: x.nonzero())
     found = [count(model, torch.arange(40) < kept).data.operators[0]["output_shapes"] for kept in range(40)]
     assert found == [((kept, 1),) for kept in range(40)]
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_a_new_buffer_does_not_make_weights_of_earlier_results(dry_run):
+    def run(net, x):
+        for function in (torch.sin, torch.cos, torch.tanh, torch.exp, torch.relu, torch.sigmoid):
+            x = function(x)
+        net.state = x + net.state
+
+    model = Net(run)
+    model.register_buffer("state", torch.ones(8))
+    for _ in range(5):
+        records = ModuleProfiler(timing=False, dry_run=dry_run).profile(model, torch.ones(8)).data.operators
+        assert [record["sources"][0] for record in records] == [OLDER, 0, 1, 2, 3, 4, 5]

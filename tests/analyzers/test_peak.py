@@ -147,12 +147,26 @@ def test_a_checkpoint_leaves_nothing_behind():
     assert counting.profile_training(model, lambda: model(x).sum()).memory.retained_bytes == 4
 
 
-def test_labels_from_numpy_count_though_their_address_is_used_again():
-    model, x, labels = dense(4, 4), torch.ones(10, 4), np.ones((3, 10, 4), dtype=np.float32)
+def input_bytes_of_steps(model, step):
+    reports = [counting.profile_training(model, step, torch.optim.Adam(model.parameters())) for _ in range(4)]
+    return {report.memory.at_peak.input_bytes for report in reports}
+
+
+def test_freed_batches_that_were_held_together_all_count():
+    model, arrays = dense(4, 4), np.ones((4, 10, 4), dtype=np.float32)
+
+    def loss(x, target, weight, mask):
+        return ((model(x) - target) * weight * mask).sum()
+
+    assert input_bytes_of_steps(model, lambda: loss(*map(torch.from_numpy, arrays))) == {arrays.nbytes}
+
+
+def test_of_freed_batches_that_take_turns_the_largest_counts():
+    model, x = dense(4, 4), torch.ones(1, 4)
+    labels = [np.ones((rows, 4), dtype=np.float32) for rows in (8, 10, 9, 7)]
 
     def step():
         for batch in labels:
             (model(x) + torch.from_numpy(batch)).sum().backward()
 
-    reports = [counting.profile_training(model, step, torch.optim.Adam(model.parameters())) for _ in range(5)]
-    assert {report.memory.at_peak.input_bytes for report in reports} == {2 * 10 * 4 * 4}
+    assert input_bytes_of_steps(model, step) == {(1 + 10) * 4 * 4}

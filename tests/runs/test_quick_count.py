@@ -1,7 +1,9 @@
 import ctypes
 import functools
+import gc
 import subprocess
 import sys
+import weakref
 
 import pytest
 import torch
@@ -90,6 +92,7 @@ def test_a_hook_sees_real_values_once():
 
 _LAST = None
 _KEPT = []
+_SCALES = None
 
 
 @pytest.mark.parametrize("needs_values", [False, True])
@@ -171,14 +174,93 @@ def test_a_view_that_is_kept_elsewhere_becomes_that_of_the_real_tensor(profile, 
     assert _KEPT[0].is_set_to(expected)
 
 
-def test_a_weight_that_is_kept_elsewhere_is_forgotten_so_that_it_still_trains():
+HOLDERS = {
+    "list": (list, lambda kept: kept[0]),
+    "tuple": (lambda weights: ((*weights, 1), 2), lambda kept: kept[0][0]),
+    "set": (set, lambda kept: next(iter(kept))),
+    "keys": (dict.fromkeys, lambda kept: next(iter(kept))),
+    "values": (lambda weights: dict(enumerate(weights)), lambda kept: kept[0]),
+}
+
+
+@pytest.mark.parametrize("profile", [mp.count, mp.ModuleProfiler(dry_run=True).profile])
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_weight_that_is_kept_elsewhere_gets_its_place_back(profile, holder):
+    keep, weight_in = HOLDERS[holder]
+
     def run(net, x):
         if not _KEPT:
-            _KEPT.append(net.layer.weight)
-        return x @ _KEPT[0].t()
+            _KEPT.append(keep([net.layer.weight]))
+        return x @ weight_in(_KEPT[0]).t()
 
     _KEPT.clear()
     model, x = Net(run, layer=dense(4, 5)), torch.ones(3, 4)
-    assert mp.count(model, x).macs == 3 * 4 * 5
-    model(x).sum().backward()
-    assert torch.equal(model.layer.weight.grad, torch.full((5, 4), 3.0))
+    assert profile(model, x).macs == 3 * 4 * 5
+    assert weight_in(_KEPT[0]) is model.layer.weight
+
+
+def test_a_list_that_the_run_made_is_forgotten_whole():
+    def run(net, x):
+        global _SCALES
+        if _SCALES is None:
+            _SCALES = [weight.sum() for weight in net.parameters()]
+        return x * sum(_SCALES)
+
+    model, x = Net(run, layer=dense(4, 5)), torch.ones(3)
+    nn.init.ones_(model.layer.weight)
+    mp.count(model, x)
+    assert model(x).tolist() == [4 * 5] * 3
+
+
+def test_a_kept_conjugate_stays_one():
+    def run(net, x):
+        _KEPT[:] = _KEPT or [net.basis.mH]
+        return x @ _KEPT[0]
+
+    _KEPT.clear()
+    model, x = Net(run), torch.ones(1, 2, dtype=torch.complex64)
+    model.register_buffer("basis", torch.tensor([[1j, 2j], [3j, 4j]]))
+    mp.count(model, x)
+    assert model(x).tolist() == [[-3j, -7j]]
+
+
+def test_a_buffer_that_a_failed_dry_run_resized_keeps_its_memory():
+    def run(net, x):
+        grown = net.state.resize_(100)
+        raise ValueError(f"{len(grown)} is too many")
+
+    model = Net(run)
+    model.register_buffer("state", torch.ones(3))
+    with pytest.raises(ValueError, match="100 is too many"):
+        mp.ModuleProfiler(dry_run=True).profile(model, torch.ones(1))
+    assert model.state.untyped_storage().nbytes() == 3 * 4
+
+
+def test_a_default_dtype_set_inside_one_run_does_not_reach_the_next():
+    def in_double(_, x):
+        torch.set_default_dtype(torch.float64)
+        return (x > 0) * 0.5
+
+    x = torch.ones(77)
+    assert mp.count(Net(in_double), x).memory.retained_bytes == 77 * 8
+    assert mp.count(Net(lambda _, x: (x > 0) * 0.5), x).memory.retained_bytes == 77 * 4
+
+
+@pytest.mark.filterwarnings("ignore::moduleprofiler.UncountedWarning")
+def test_forward_mode_in_a_dry_run_names_its_module():
+    model = nn.Sequential(Net(lambda net, x: torch.func.jvp(net.layer, (x,), (x,)), layer=nn.Linear(4, 4)))
+    notes = mp.ModuleProfiler(dry_run=True).profile(model, torch.ones(2, 4)).data.notes
+    assert [note.modules[0][0] for note in notes if "forward-mode" in note.text] == ["0"]
+
+
+@pytest.mark.parametrize("profile", [mp.count, mp.ModuleProfiler(timing=False).profile])
+def test_a_deleted_model_is_freed_without_a_collection(profile):
+    model = nn.Sequential(dense(4, 5), nn.ReLU())
+    weight = weakref.ref(model[0].weight.untyped_storage())
+    gc.disable()
+    try:
+        report = profile(model, torch.ones(4))
+        del model
+        assert (weight(), report.params) == (None, 4 * 5)
+    finally:
+        gc.enable()

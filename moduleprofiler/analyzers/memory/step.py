@@ -31,19 +31,19 @@ class StepBytes(NamedTuple):
     other_weights: int
 
 
-class _Older:
-    """Memory that the forward pass read, and that no operator made."""
+class _Older(weakref.ref):  # type: ignore[type-arg]
+    """A storage that the forward pass read, and that no operator made."""
 
-    def __init__(self, tensor: Tensor) -> None:
-        storage = tensor.untyped_storage()
-        self.storage, self._whole_bytes = weakref.ref(storage), storage.nbytes()
-        self.is_weight = isinstance(torch_private.view_base(tensor), nn.Parameter)
-        # The bytes of each part that was read.
-        self.parts: dict[tuple[int, int], int] = {}
+    __slots__ = ("address", "is_weight", "parts", "whole_bytes")
+    address: int
+    whole_bytes: int
+    is_weight: bool
+    # The bytes of each part that was read.
+    parts: dict[tuple[int, int], int]
 
     @property
     def read_bytes(self) -> int:
-        return min(sum(self.parts.values()), self._whole_bytes)
+        return min(sum(self.parts.values()), self.whole_bytes)
 
 
 def _storages(tensors: Iterable[Tensor]) -> set[int]:
@@ -64,8 +64,8 @@ class StepMemory(Listener):
         # By the id of each weight: its gradient's bytes, and how many of them are older than the run.
         self._gradients: dict[int, tuple[int, int]] = {}
         self._older: dict[int, _Older] = {}
-        # Those that have been freed, with the addresses that other memory may have now.
-        self._gone: list[tuple[int, _Older]] = []
+        # Each of them when it is first read, and again when it is freed.
+        self._comings_and_goings: list[_Older] = []
 
     def gate(self, event: str, operator: Operator | None = None) -> object:
         return operator is None or (isinstance(self._position, StepPosition) and not operator.is_bookkeeping)
@@ -75,11 +75,16 @@ class StepMemory(Listener):
             return
         for tensor, address in zip(call.inputs, call.input_storages, strict=True):
             if is_ordinary(tensor) and tensor.dim() and not self._memory.is_new(tensor):
-                if address in self._older and self._older[address].storage() is None:
-                    self._gone.append((address, self._older.pop(address)))
-                if address not in self._older:
-                    self._older[address] = _Older(tensor)
+                if address not in self._older or self._older[address]() is None:
+                    self._meet(tensor, address)
                 self._older[address].parts[int(tensor.storage_offset()), tensor.numel()] = tensor.nbytes
+
+    def _meet(self, tensor: Tensor, address: int) -> None:
+        storage = tensor.untyped_storage()
+        older = self._older[address] = _Older(storage, self._comings_and_goings.append)
+        older.address, older.whole_bytes, older.parts = address, storage.nbytes(), {}
+        older.is_weight = isinstance(torch_private.view_base(tensor), nn.Parameter)
+        self._comings_and_goings.append(older)
 
     def _see_gradients(self, weights: Iterable[Tensor]) -> None:
         for weight in weights:
@@ -103,24 +108,25 @@ class StepMemory(Listener):
         self.optimizers[optimizer] = None
         self._see_gradients(_stepped_by(optimizer))
 
-    def _distinct_gone(self, counted: Iterable[int]) -> list[_Older]:
-        """Of those that were freed during the step, such as batches from NumPy, one of each size: they take turns."""
-        self._gone += [
-            (address, self._older.pop(address)) for address, older in [*self._older.items()] if older.storage() is None
-        ]
-        inputs, distinct = set(counted), {}
-        for address, older in self._gone:
-            if address not in inputs:
-                distinct[older.is_weight, older.read_bytes] = older
-            inputs.discard(address)
-        return [*distinct.values()]
+    def _most_of_the_freed(self, counted: Collection[int], *, weights: bool) -> int:
+        """Of what was freed during the step, such as batches from NumPy: the most held at once, beyond `counted`."""
+        alive: set[int] = set()
+        inputs, held, most, already = set(counted), 0, 0, 0
+        for older in self._comings_and_goings:
+            if older() is None and older.is_weight == weights:
+                held += -older.read_bytes if id(older) in alive else older.read_bytes
+                alive ^= {id(older)}
+                most = max(most, held)
+                already += older.read_bytes * (older.address in inputs)
+            inputs.discard(older.address)  # Any later one at this address is other memory.
+        return max(most - already, 0)
 
     def finish(self, counted: Collection[int]) -> StepBytes | None:
         """None if there was no training step. `counted` is the memory of the first call's inputs."""
         if not self._saw_backward and not self.optimizers:
             return None
         self._see_gradients(weights := self._tree.parameters())
-        gone = self._distinct_gone(counted)
+        self._older = {address: older for address, older in self._older.items() if older() is not None}
         known = {*counted, *_storages([*weights, *self._tree.buffers()])}
         stepped = [weight for optimizer in self.optimizers for weight in _stepped_by(optimizer)]
         # What an optimizer steps, though no forward pass reads it, are master weights.
@@ -131,10 +137,11 @@ class StepMemory(Listener):
         for pair in self._execution.stand_ins():
             original, stand_in = storages_of([*pair])
             known |= {original} if stand_in in known or stand_in in self._older else set()
-        others = [0, 0]
-        for older in (*gone, *(older for address, older in self._older.items() if address not in known)):
-            # Sharded and offloaded weights are read through copies, which are counted as they are made.
-            if not (older.is_weight and self._tree.loads_weights_to_run):
-                others[older.is_weight] += older.read_bytes
+        others = [self._most_of_the_freed(counted, weights=is_weight) for is_weight in (False, True)]
+        self._comings_and_goings.clear()
+        for address, older in self._older.items():
+            others[older.is_weight] += older.read_bytes * (address not in known)
+        if self._tree.loads_weights_to_run:  # Its weights are read through copies, which count as they are made.
+            others[True] = 0
         gradients, older_gradients = (sum(sizes[part] for sizes in self._gradients.values()) for part in (0, 1))
         return StepBytes(gradients, older_gradients, distinct_bytes(state), others[False], others[True])

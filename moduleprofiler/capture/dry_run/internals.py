@@ -148,6 +148,10 @@ def autocast_depth() -> int:
     return torch.autocast_decrement_nesting()
 
 
+def in_forward_mode() -> bool:
+    return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
 def has_forward_hooks(module: torch.nn.Module) -> bool:
     return bool(module._forward_hooks or (module._forward_pre_hooks and "_initialize_hook" not in module.__dict__))
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from ..tensors import plain_parts
-from ..torch_private import address_of, storage_address
+from ..torch_private import address_of, negated_view, storage_address
 from .layouts import META
 
 NOTHING: frozenset[Hashable] = frozenset()
@@ -35,7 +35,9 @@ class _ByStorage(Generic[V]):
 
 def _view_like(storage: UntypedStorage, like: Tensor) -> Tensor:
     empty = torch.empty(0, dtype=like.dtype, device=storage.device)
-    return empty.set_(storage, like.storage_offset(), like.shape, like.stride())
+    view = empty.set_(storage, like.storage_offset(), like.shape, like.stride())
+    view = view.conj() if like.is_conj() else view
+    return negated_view(view) if like.is_neg() else view
 
 
 def can_have_twin(tensor: Tensor) -> bool:
@@ -69,7 +71,8 @@ class KnownValues:
         size, earlier = real.nbytes(), self._twins.by_address.get(storage_address(tensor))
         if earlier is not None and (storage := earlier()) is not None:
             return _view_like(storage, tensor)
-        if tensor.is_contiguous() and tensor.nbytes == size:  # The usual case has a quicker way.
+        # The usual case has a quicker way.
+        if tensor.is_contiguous() and tensor.nbytes == size and not (tensor.is_conj() or tensor.is_neg()):
             twin = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=META)
         else:
             twin = _view_like(UntypedStorage(size, device=META), tensor)
@@ -89,7 +92,8 @@ class KnownValues:
 
     def real_form(self, tensor: Tensor, original: UntypedStorage | None) -> Tensor | None:
         """What a real run would have in place of a meta tensor, if that is known. `original` is from `originals`."""
-        if original is not None and address_of(original) not in self._stale.by_address:
+        is_same_size = original is not None and original.nbytes() == tensor.untyped_storage().nbytes()
+        if original is not None and is_same_size and address_of(original) not in self._stale.by_address:
             # Gradients would not reach a weight through another tensor.
             return _view_like(original, tensor) if type(tensor) is Tensor and tensor.grad_fn is None else None
         return self.value(tensor) if self.knows(tensor) and not self.premises([tensor]) else None

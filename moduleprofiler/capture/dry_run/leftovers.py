@@ -1,26 +1,22 @@
 """Meta tensors that a model keeps after a dry run, where they would break the next real one."""
 
 import contextlib
-import functools
 import gc
 import sys
 import traceback
-import types
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
 
 from ...errors import MissingValueError
 from .. import torch_private
-from ..objects import attributes_of, holds_user_data, tensors_in
+from ..objects import holds_user_data, tensors_in
 from ..tensors import is_ordinary
 from .known_values import KnownValues
+from .referrers import forget_everywhere, replace_everywhere
 
-_MEMOISED = type(functools.cache(print))
-_LEVELS = 4
 _PLAIN = (Tensor, torch.nn.Parameter)
 # By address, each meta storage that is left: its run's values, and the real memory that it stood in for.
 _Alive = dict[int, tuple[KnownValues, UntypedStorage | None]]
@@ -39,19 +35,25 @@ def keeping_classes_real(classes: Iterable[type]) -> Iterator[None]:
                     setattr(kind, name, attributes[name]) if name in attributes else delattr(kind, name)
 
 
-def _is_namespace(entries: dict[Any, Any]) -> bool:
-    return "__builtins__" in entries or any(attributes_of(owner) is entries for owner in gc.get_referrers(entries))
+def _young_lists() -> list[list[object]]:
+    """Those made since the last garbage collection, which a count puts off."""
+    return [item for item in gc.get_objects(0) if type(item) is list]
+
+
+def _region(tensor: Tensor, address: int) -> object:
+    return address, tensor.storage_offset(), tensor.shape, tensor.stride()
 
 
 class Leftovers:
     """Caches in globals, closures and `lru_cache` are out of the guard's reach, so they are cleaned afterwards.
 
-    A table whose values are known, or a view of a weight or an input, becomes real. Memoised functions forget the rest,
-    and so do all who hold them if `evicts`. Otherwise they may be results that the user collects.
+    A table whose values are known, or a view of a weight or an input, becomes real, and a weight gets its place back.
+    Memoised functions forget the rest, and so do all who hold them if `evicts`. Otherwise they may be results that the
+    user collects.
     """
 
     def __init__(self, *, evicts: bool) -> None:
-        self._evicts = evicts
+        self._evicts, self._older_lists = evicts, _young_lists() if evicts else []
         self._runs: list[tuple[KnownValues, list[weakref.ref[UntypedStorage]]]] = []
 
     def watch(self, values: KnownValues) -> list[weakref.ref[UntypedStorage]]:
@@ -74,15 +76,35 @@ class Leftovers:
             while error is not None:
                 traceback.clear_frames(error.__traceback__)
                 error = error.__context__
-        for generation in (0, 2):
-            if self._alive():
-                gc.collect(generation)
-        if alive := self._alive():
-            found = (item for item in gc.get_objects() if type(item) in _PLAIN and item.is_meta and is_ordinary(item))
-            held = [tensor for tensor in found if torch_private.storage_address(tensor) in alive]
-            self._make_real(held, alive, device)
-            self._evict([tensor for tensor in held if tensor.is_meta], ours=[held])
+        if self._alive():
+            self._search(device)
         self._runs.clear()
+
+    def _search(self, device: torch.device) -> None:
+        new_lists = set(map(id, _young_lists())) - set(map(id, self._older_lists)) if self._evicts else set()
+        for generation in (0, 2):
+            gc.collect(generation)
+            if not (alive := self._alive()):
+                return
+        tensors = [item for item in gc.get_objects() if type(item) in _PLAIN and is_ordinary(item)]
+        held = [tensor for tensor in tensors if tensor.is_meta and torch_private.storage_address(tensor) in alive]
+        weights = [tensor for tensor in tensors if type(tensor) is not Tensor and not tensor.is_meta]
+        del tensors
+        self._put_weights_back(held, weights, alive)
+        self._make_real(held, alive, device)
+        forget_everywhere([t for t in held if t.is_meta], [held], evicts=self._evicts, new_lists=new_lists)
+
+    @staticmethod
+    def _put_weights_back(held: list[Tensor], weights: list[Tensor], alive: _Alive) -> None:
+        by_region = {_region(weight, torch_private.storage_address(weight)): weight for weight in weights}
+        stand_ins, originals = [], []
+        for tensor in held:
+            _, memory = alive[torch_private.storage_address(tensor)]
+            region = None if memory is None else _region(tensor, torch_private.address_of(memory))
+            if type(tensor) is not Tensor and region in by_region:
+                stand_ins.append(tensor)
+                originals.append(by_region[region])
+        replace_everywhere(stand_ins, originals, [held])
 
     @staticmethod
     def _make_real(held: list[Tensor], alive: _Alive, device: torch.device) -> None:
@@ -92,29 +114,3 @@ class Leftovers:
         for tensor, form, (_, original) in zip(held, forms, sources, strict=True):
             if form is not None:
                 torch_private.swap_contents(tensor, form.to(device) if original is None else form)
-
-    def _evict(self, stale: list[Any], ours: list[Any]) -> None:
-        for _ in range(_LEVELS):
-            keys, skipped = set(map(id, stale)), {id(stale), *map(id, ours)}
-            holders = [holder for holder in (gc.get_referrers(*stale) if stale else ()) if id(holder) not in skipped]
-            ours += [stale, holders]
-            stale = [holder for holder in holders if not self._let_go(holder, keys)]
-
-    def _let_go(self, holder: Any, keys: set[int]) -> bool:
-        """Returns False if it cannot, so that its own holders should let go of it."""
-        kind: Any = type(holder)
-        if isinstance(holder, _MEMOISED):
-            holder.cache_clear()
-        elif not self._evicts or isinstance(holder, tuple):
-            return not isinstance(holder, tuple | dict | list)
-        elif isinstance(holder, list):
-            holder[:] = [item for item in holder if id(item) not in keys]
-        elif isinstance(holder, types.CellType):
-            holder.cell_contents = None
-        elif isinstance(holder, dict) or (holds_user_data(kind) and hasattr(holder, "__dict__")):
-            entries = holder if isinstance(holder, dict) else vars(holder)
-            # A variable or an attribute must go on existing. An entry of a cache must not.
-            are_variables = entries is not holder or _is_namespace(entries)
-            for name in [name for name, value in entries.items() if id(value) in keys]:
-                entries.update({name: None}) if are_variables else entries.pop(name)
-        return True

@@ -61,13 +61,13 @@ def _follow(recipe: Any, args: Any) -> Any:
 
 class MetaKernels:
     def __init__(self, device: str) -> None:
-        self._own = kernels_for(device)
-        # The key of this device's answers in a call's memo.
-        self._key = f"{device}, {torch.get_default_dtype()}"
+        self._device, self._own = device, kernels_for(device)
 
     def recall(self, call: Call) -> Any:
         """The result of a call like an earlier one, or `UNKNOWN`. Only calls on meta tensors alone are remembered."""
-        return UNKNOWN if call.memo is None else _follow(call.memo.get(self._key, UNKNOWN), call.args)
+        if call.memo is None:
+            return UNKNOWN
+        return _follow(call.memo.get((self._device, torch.get_default_dtype()), UNKNOWN), call.args)
 
     def run(self, operator: Operator, call: Call) -> Any:
         # `out=` arguments may be resized, which a remembered answer would not do.
@@ -87,7 +87,7 @@ class MetaKernels:
             result = operator.run(*call.args, **call.kwargs)
         if call.memo is not None and _is_repeatable(operator, call):
             with contextlib.suppress(LookupError):
-                call.memo[self._key] = _recipe(result, call)
+                call.memo[self._device, torch.get_default_dtype()] = _recipe(result, call)
         return result
 
 

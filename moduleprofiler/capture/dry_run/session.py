@@ -186,6 +186,13 @@ class DryRun(Execution):
             self._cache.add([result])
         return result
 
+    def gate(self, event: str, operator: Operator | None = None) -> object:
+        return operator is None or operator.name == "aten::_efficientzerotensor"
+
+    def operator_ran(self, operator: Operator, call: Call) -> None:
+        if internals.in_forward_mode():
+            self._place.doubt("forward-mode differentiation takes other steps on real tensors")
+
     def module_materialised(self, module: nn.Module) -> None:
         self._stand_ins.replace_weights(module)
 

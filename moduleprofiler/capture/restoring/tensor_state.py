@@ -22,7 +22,13 @@ _FIELDS = operator.attrgetter(
     "__class__", "is_leaf", "requires_grad", "__dict__", "grad", *torch_private.TENSOR_HOOK_SLOTS
 )
 _REFERENCES = operator.itemgetter(slice(3, None))
-_REGION = (torch_private.storage_address, Tensor.storage_offset, Tensor.stride, operator.attrgetter("shape", "dtype"))
+_REGION = (
+    torch_private.storage_address,
+    Tensor.storage_offset,
+    Tensor.stride,
+    Tensor.is_conj,
+    operator.attrgetter("shape", "dtype"),
+)
 
 
 def _regions(tensors: list[Tensor]) -> list[list[Any]]:

@@ -262,3 +262,13 @@ def test_a_dry_run_leaves_no_meta_table_on_a_class():
 
     dry(Positions(), randn(4))
     assert Positions.table is None
+
+
+def test_a_weight_whose_data_becomes_its_conjugate_is_put_back():
+    def conjugate(net, x):
+        net.weight.data = net.weight.data.conj()
+
+    model = Net(conjugate)
+    model.weight = nn.Parameter(torch.tensor([1j]))
+    count(model, randn(1))
+    assert model.weight.tolist() == [1j]
