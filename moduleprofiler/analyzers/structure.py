@@ -1,5 +1,6 @@
 """Names, types and short descriptions."""
 
+import functools
 from typing import Any
 
 import torch
@@ -10,6 +11,9 @@ from ..capture.tree import ModuleTree
 from ..records.shapes import format_shape
 
 _LONGEST = 60
+_STEPS = ("stride", "dilation", "groups")
+_NUMBERS = frozenset({int, tuple, type(None)})
+_WINDOW = ("kernel_size", "out_channels", *_STEPS)
 _TELLING = ("in_features", "num_embeddings", "input_size", "embed_dim", "output_size")
 
 
@@ -25,17 +29,23 @@ def _step(name: str, value: Any) -> str:
     return f"{name} {format_shape(sizes[:1] if len(set(sizes)) == 1 else sizes)}"
 
 
+@functools.lru_cache(maxsize=1024, typed=True)
+def _window(kind: str, kernel_size: Any, channels: Any, *steps: Any) -> list[str]:
+    """Of a convolution or a pooling. A model has few kinds of them, and many of each."""
+    kernel = _sizes(kernel_size)
+    kernel *= 1 if len(kernel) > 1 else next((n for n in (2, 3) if f"{n}d" in kind), 1)
+    return [format_shape(kernel), "" if channels is None else str(channels), *map(_step, _STEPS, steps)]
+
+
 def _parts(module: Any) -> list[str]:
     """By attributes, not classes, so that quantised, scripted and third-party layers are described too."""
 
     scripted = issubclass(type(module), torch.jit.ScriptModule)
     names = dict(torch_private.script_attributes(module)).keys() | vars(module) if scripted else vars(module).keys()
     if "kernel_size" in names and "stride" in names:
-        kernel = _sizes(module.kernel_size)
-        kernel *= 1 if len(kernel) > 1 else next((n for n in (2, 3) if f"{n}d" in type(module).__name__), 1)
-        channels = str(module.out_channels) if "out_channels" in names else ""
-        extras = [_step(name, getattr(module, name)) for name in ("stride", "dilation", "groups") if name in names]
-        return [format_shape(kernel), channels, *extras]
+        settings = [getattr(module, name) if name in names else None for name in _WINDOW]
+        window = _window if _NUMBERS.issuperset(map(type, settings)) else _window.__wrapped__
+        return window(type(module).__name__, *settings)
     if "num_features" in names and not torch_private.children_of(module):
         return [str(module.num_features)]
     if names.isdisjoint(_TELLING):

@@ -1,6 +1,7 @@
 """Remembers the Python objects that a run can reach, and puts them back in place."""
 
 import functools
+import itertools
 import operator
 import threading
 from collections import OrderedDict, deque
@@ -38,19 +39,20 @@ _PARAMETRIZED = nn.utils.parametrize.__name__
 
 def _contents(container: Any) -> list[Any]:
     """Its items, or a dict's keys and then its values."""
+    if type(container) is dict:
+        return [*container, *container.values()]
     base = container_base(type(container))
     return [*base.__iter__(container), *(base.values(container) if issubclass(base, dict) else ())]
 
 
 def _refill(container: Any, saved: list[Any]) -> bool:
-    is_dict = type(container) is dict
-    now = [*container, *container.values()] if is_dict else _contents(container)
+    now = _contents(container)
     if len(now) == len(saved) and all(map(operator.is_, now, saved)):
         return False
     # The base classes' methods, since subclasses may forbid changes.
     base = container_base(type(container))
     base.clear(container)
-    if is_dict:
+    if type(container) is dict:
         container.update(zip(saved, saved[len(saved) // 2 :], strict=False))
     elif issubclass(base, dict):
         for key, value in zip(saved, saved[len(saved) // 2 :], strict=False):
@@ -212,7 +214,13 @@ class Snapshot:
     def _restore_containers(self) -> None:
         for container in filter(None, self._empty):
             self._containers.setdefault(id(container), (container, []))
-        self._changed |= {key: state for key, state in self._containers.items() if _refill(*state)}
+        for key, (container, saved) in self._containers.items():
+            # Nearly all are plain dicts that have not changed.
+            is_same_size = type(container) is dict and 2 * len(container) == len(saved)
+            if is_same_size and all(map(operator.is_, itertools.chain(container, container.values()), saved)):
+                continue
+            if _refill(container, saved):
+                self._changed[key] = (container, saved)
 
     def not_restored(self) -> list[str]:
         changed = (what for what, read, before in self._fingerprints if read() != before)
