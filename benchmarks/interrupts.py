@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from side_by_side import Targets, seconds
 
-from moduleprofiler import ModuleProfiler
+from moduleprofiler import ModuleProfiler, count
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from tests.support.stateful import process_state, random_stateful_model, state_of
@@ -17,20 +17,23 @@ from tests.support.stateful import process_state, random_stateful_model, state_o
 PROFILERS = [ModuleProfiler(timing=False), ModuleProfiler(dry_run=True), ModuleProfiler(iterations=2, warmup=1)]
 
 
-def trials(seed, count):
+def trials(seed, attempts):
     """For each signal that came during the call: whether state was lost, and whether the signal was."""
     rng = random.Random(seed)
     model, x, profiler = random_stateful_model(rng), torch.randn(3, 4), rng.choice(PROFILERS)
     optimizer = torch.optim.Adam(model.parameters()) if rng.random() < 0.5 else None
+    is_quick = optimizer is None and rng.random() < 0.25
 
     def run():
+        if is_quick:
+            return count(model, x)
         if optimizer is None:
             return profiler.profile(model, x)
         return profiler.profile_training(model, lambda: model(x).sum(), optimizer)
 
     length = min(seconds(run) for _ in range(3))
     before = state_of([model, x, optimizer]), process_state()
-    for _ in range(count):
+    for _ in range(attempts):
         try:
             signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, length))
             run()

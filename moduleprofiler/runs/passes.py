@@ -15,8 +15,7 @@ from ..capture.dry_run.leftovers import Leftovers
 from ..capture.dry_run.session import DryRun
 from ..capture.execution import Execution
 from ..capture.objects import tensors_in
-from ..capture.restoring.guard import Guard, guarded
-from ..capture.restoring.switches import rare_collections
+from ..capture.restoring.guard import Guard, guarded, undisturbed
 from ..capture.tree import ModuleTree
 from ..capture.watching.failures import add_note
 from ..capture.watching.listener import Listener
@@ -154,7 +153,7 @@ def run_passes(
 
         require_idle_profiler()
     # Timed runs collect garbage as the user's own would.
-    with contextlib.nullcontext() if settings.timing or settings.kernels else rare_collections:
+    with contextlib.nullcontext() if settings.timing or settings.kernels else undisturbed():
         return _run_passes(workload, settings, stacklevel + 1, tree)
 
 
@@ -175,7 +174,7 @@ def _run_passes(workload: Workload, settings: Settings, stacklevel: int, tree: M
         notes.append(Note("not-restored", "warning", "counts", text))
     mode = "train" if workload.train_mode else "eval"
     conditions = Conditions(mode, run.devices, settings.dry_run, settings.dry.target, settings.dry.autocast)
-    with rare_collections:
+    with undisturbed():
         data = assemble(counted, conditions, timings=timings, kernels=kernels, allocator=run.allocator, notes=notes)
         counted.tree.let_go()
     return data

@@ -14,7 +14,6 @@ from ..capture.arguments import check_model, forward_workload
 from ..capture.dry_run.session import DryOptions
 from ..capture.dry_run.suitability import shapes_suffice
 from ..capture.objects import tensors_in
-from ..capture.restoring.switches import rare_collections
 from ..capture.tree import ModuleTree
 from ..capture.workload import Workload
 from ..records.notes import Note
@@ -48,17 +47,12 @@ def count(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
         data = run_passes(Workload(model, lambda: None, []), _REAL)
         notes = [_NO_INPUT, *(note for note in data.notes if note.code != _NO_INPUT.code)]
         return Report(dataclasses.replace(data, notes=notes))
-    with rare_collections:
-        return _quickest(forward_workload(model, args, kwargs, NAMES))
-
-
-def _quickest(workload: Workload) -> Report:
-    tree = ModuleTree(workload.model)
+    workload, tree = forward_workload(model, args, kwargs, NAMES), ModuleTree(model)
     if not _may_skip_kernels(workload, tree):
-        return Report(run_passes(workload, _REAL, stacklevel=4, tree=tree))
+        return Report(run_passes(workload, _REAL, tree=tree))
     # If the fault is the model's own, the real run raises it.
     with contextlib.suppress(Exception):
         data = run_passes(workload, _DRY, tree=tree)
         if not any(note.code.startswith("dry-run") for note in data.notes):
             return Report(data)
-    return Report(run_passes(workload, _REAL, stacklevel=4))
+    return Report(run_passes(workload, _REAL))

@@ -22,7 +22,7 @@ from ..workload import Workload
 from . import interrupts
 from .global_state import GlobalState
 from .snapshot import Snapshot
-from .switches import room_for_hooks
+from .switches import rare_collections, room_for_hooks
 from .transaction import Undo, finish_all
 
 _SMALL_BYTES = 1 << 18
@@ -207,6 +207,13 @@ def _set_flags(flags: list[tuple[nn.Module, bool]]) -> None:
             module.__dict__["training"] = flag
         else:
             module.training = flag
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Puts off garbage collections. Ctrl-C waits for our own code, so that it cannot leave them put off."""
+    with _ONE_AT_A_TIME, interrupts.held_back(), rare_collections:
+        yield
 
 
 @contextlib.contextmanager

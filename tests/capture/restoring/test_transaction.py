@@ -18,6 +18,7 @@ from torch import nn
 from torch._higher_order_ops.scan import scan
 from torch.nn.utils import parametrize
 
+import moduleprofiler
 from moduleprofiler import InputError, ModuleProfiler
 from moduleprofiler.capture.restoring.transaction import finish_all
 
@@ -84,6 +85,19 @@ def test_random_models_are_left_as_they_were(seed):
             ended = error
         assert isinstance(ended, KeyboardInterrupt) == bool(interrupt.sent), number
         assert (state_of([model, x, optimizer]), process_state()) == before, number
+
+
+@pytest.mark.parametrize("profile", [moduleprofiler.count, PROFILERS["count"].profile, PROFILERS["timed"].profile])
+def test_an_interrupt_at_the_very_end_leaves_garbage_collection_as_it_was(profile):
+    model, x, thresholds = nn.ReLU(), torch.ones(1), gc.get_threshold()
+    profile(model, x)
+    with interrupt_at(0) as whole:
+        profile(model, x)
+    last = next(whole.calls)
+    for number in range(last - 30, last):
+        with contextlib.suppress(KeyboardInterrupt), interrupt_at(number):
+            profile(model, x)
+        assert gc.get_threshold() == thresholds, last - number
 
 
 def test_a_failing_or_interrupted_step_stops_no_other():
