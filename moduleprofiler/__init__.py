@@ -1,6 +1,5 @@
 """What each module of a PyTorch model costs, as a DataFrame, LaTeX, HTML, Excel or Markdown."""
 
-import gc
 import importlib
 import sys
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from .errors import (
     UncountedError,
     UncountedWarning,
 )
+from .garbage import without_collections
 from .old_paths import OLD_PATHS, OldPathFinder
 from .version import __version__
 
@@ -170,15 +170,11 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    # Importing makes enough objects to set off a full collection, which after torch takes longer than the import.
-    collects = gc.isenabled() and f"{__name__}.{_HOMES[name]}" not in sys.modules
-    try:
-        if collects:
-            gc.disable()
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    finally:
-        if collects:
-            gc.enable()
+    home = f"{__name__}.{_HOMES[name]}"
+    if home in sys.modules:
+        return getattr(importlib.import_module(home), name)
+    # After torch, one collection takes longer than the import.
+    return getattr(without_collections(lambda: importlib.import_module(home)), name)
 
 
 def __dir__() -> list[str]:

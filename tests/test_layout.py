@@ -26,7 +26,7 @@ LAYERS = [
     {"records"},
     {"exporters"},
     {"document"},
-    {"errors", "old_paths", "utils", "version"},
+    {"errors", "garbage", "old_paths", "utils", "version"},
 ]
 RANKS = {part: rank for rank, parts in enumerate(LAYERS) for part in parts}
 FILES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]

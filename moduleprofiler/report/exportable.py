@@ -5,6 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from ..errors import unknown_choice
+from ..garbage import without_collections
 from ..views.options import OPTION_NAMES, as_switch
 
 if TYPE_CHECKING:
@@ -35,9 +36,9 @@ class Exportable(abc.ABC):
                 raise unknown_choice(f"option for {format}", name, (*own, *OPTION_NAMES))
         for name in exporter.switch_names():
             as_switch(options.get(name), name)
-        document = self.document(**{name: value for name, value in options.items() if name not in own})
+        chosen = {name: value for name, value in options.items() if name not in own}
         writer = exporter(**{name: value for name, value in options.items() if name in own})
-        content = writer.render(document)
+        content = without_collections(lambda: writer.render(self.document(**chosen)))
         if path is not None:
             write_file(path, writer.file_content(content))
         return content

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from ..errors import OptionError
+from ..garbage import without_collections
 from ..records.data import ProfileData
 from ..records.measures import Latency, Memory, Rates, Uncounted
 from ..views.options import ViewOptions
@@ -178,7 +179,7 @@ class Report(View):
         """Everything, in strict JSON types. `"modules"` maps each module's name to its row."""
         from ..records.saving import to_plain
 
-        return to_plain(self._data)
+        return without_collections(lambda: to_plain(self._data))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Report) and self._data == other._data
