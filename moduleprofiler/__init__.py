@@ -170,11 +170,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = f"{__name__}.{_HOMES[name]}"
-    if home in sys.modules:
-        return getattr(importlib.import_module(home), name)
     # After torch, one collection takes longer than the import.
-    return getattr(without_collections(lambda: importlib.import_module(home)), name)
+    return getattr(without_collections(importlib.import_module)(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

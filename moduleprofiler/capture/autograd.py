@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 
 def nodes_behind(roots: Iterable[Tensor]) -> Iterator[Any]:
@@ -17,3 +17,9 @@ def nodes_behind(roots: Iterable[Tensor]) -> Iterator[Any]:
             if earlier is not None and earlier not in reached:
                 reached.add(earlier)
                 pending.append(earlier)
+
+
+def parameters_behind(roots: list[Tensor]) -> list[Tensor]:
+    """Those that a backward pass from these tensors reaches."""
+    leaves = (getattr(node, "variable", None) for node in nodes_behind(roots))
+    return [leaf for leaf in leaves if isinstance(leaf, nn.Parameter)]

@@ -17,7 +17,7 @@ from .objects import ATOMS
 Shares = Mapping[int, Fraction]
 NO_SHARES: Shares = {}
 _PLAIN = (Tensor, nn.Parameter)
-_PLAIN_TYPES = frozenset(_PLAIN)
+PLAIN_TYPES = frozenset(_PLAIN)
 _SEQUENCES = (list, tuple)
 
 
@@ -76,7 +76,7 @@ def plain_parts(tensor: Tensor) -> list[Tensor]:
 def storages_of(tensors: list[Tensor]) -> list[int]:
     """A number for each tensor's memory, which views share. It is unique while that memory lives."""
     try:
-        if _PLAIN_TYPES.issuperset(map(type, tensors)):
+        if PLAIN_TYPES.issuperset(map(type, tensors)):
             return list(map(torch_private.storage_address, tensors))
     except RuntimeError:
         pass

@@ -14,6 +14,7 @@ from ..records.columns import ROOT
 from ..records.totals import parents_of
 from . import torch_private
 from .processes import is_running
+from .tensors import PLAIN_TYPES
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -47,7 +48,7 @@ class Node:
 # What a graph's nodes remember of the modules that they came from: name -> (class name, children).
 _Remembered = dict[str, tuple[str, "_Remembered"]]
 _NOTHING_REMEMBERED: tuple[str, _Remembered] = ("", {})
-_ITEMS, _PLAIN = operator.methodcaller("items"), frozenset({torch.Tensor, nn.Parameter})
+_ITEMS = operator.methodcaller("items")
 _GRAPHS = (fx.GraphModule, torch.jit.ScriptModule)
 
 
@@ -133,7 +134,7 @@ def _tensors(slots: Iterator[Any]) -> list[torch.Tensor]:
     held = [*map(operator.itemgetter(1), itertools.chain.from_iterable(map(_ITEMS, filter(None, slots))))]
     found = dict(zip(map(id, held), held, strict=True))
     found.pop(id(None), None)
-    if _PLAIN.issuperset(map(type, found.values())):
+    if PLAIN_TYPES.issuperset(map(type, found.values())):
         return [*found.values()]
     return [tensor for tensor in found.values() if not issubclass(type(tensor), torch_private.LAZY_TENSORS)]
 

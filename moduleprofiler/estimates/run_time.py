@@ -1,14 +1,12 @@
 """The time of one profiled run on a device, by operator and by what bounds it, with a range."""
 
-import contextlib
-import gc
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from ..errors import unknown_choice
+from ..garbage import without_collections
 from ..records.data import ProfileData
 from .devices.device import Device
 from .ranges import Evidence, evidence_for, range_factor
@@ -49,19 +47,8 @@ def token_overhead_ms(device: Device) -> float:
     return constants_of(device)["token_us"] / 1000
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """A plan has no cycles, but enough objects to set off a full collection, which takes longer than the estimate."""
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collects:
-            gc.enable()
-
-
-@_without_collections()
+# A plan has no cycles, but enough objects to set off a full collection, which takes longer than the estimate.
+@without_collections
 def time_of(data: ProfileData, device: Device, execution: str = "eager") -> RunTime:
     """Raises OptionError if the device lacks a dtype that the model multiplies in."""
     check_execution(execution)

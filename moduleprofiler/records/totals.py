@@ -35,14 +35,8 @@ def over_subtrees(values: Sequence[Any], parents: Sequence[int], join: Callable[
 
 
 def subtree_sums(values: Sequence[Any], parents: Sequence[int]) -> list[Any]:
-    if values.count(0) == len(values):
-        return list(values)
-    if None in values:
-        return over_subtrees(values, parents, operator.add)
-    totals = list(values)
-    for index in range(len(totals) - 1, 0, -1):
-        totals[parents[index]] += totals[index]
-    return totals
+    is_empty = values.count(0) == len(values)
+    return list(values) if is_empty else over_subtrees(values, parents, operator.add)
 
 
 def flop_rate(flops: int | None, time_ms: float | None) -> float | None:

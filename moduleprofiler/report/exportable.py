@@ -38,7 +38,7 @@ class Exportable(abc.ABC):
             as_switch(options.get(name), name)
         chosen = {name: value for name, value in options.items() if name not in own}
         writer = exporter(**{name: value for name, value in options.items() if name in own})
-        content = without_collections(lambda: writer.render(self.document(**chosen)))
+        content = without_collections(lambda: writer.render(self.document(**chosen)))()
         if path is not None:
             write_file(path, writer.file_content(content))
         return content

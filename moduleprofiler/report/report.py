@@ -175,11 +175,12 @@ class Report(View):
             write_file(path, text)
         return text
 
+    @without_collections
     def to_dict(self) -> dict[str, Any]:
         """Everything, in strict JSON types. `"modules"` maps each module's name to its row."""
         from ..records.saving import to_plain
 
-        return without_collections(lambda: to_plain(self._data))
+        return to_plain(self._data)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Report) and self._data == other._data

@@ -58,15 +58,17 @@ class MemoryAnalyzer(Analyzer):
 
     @property
     def held(self) -> int:
-        freed, live = self._freed, self._live
-        while freed:
-            lifetime = freed.pop()
-            if live.get(address := lifetime.address) is lifetime:
-                del live[address]
-                lifetime.died = len(self.steps)
-                self._held -= lifetime.size
-                self.released.append(address)
+        while self._freed:
+            lifetime = self._freed.pop()
+            if self._live.get(lifetime.address) is lifetime:
+                self._end(lifetime)
+                self.released.append(lifetime.address)
         return self._held
+
+    def _end(self, lifetime: Lifetime) -> None:
+        del self._live[lifetime.address]
+        lifetime.died = len(self.steps)
+        self._held -= lifetime.size
 
     def gate(self, event: str, operator: Operator | None = None) -> object:
         return operator is None or not operator.is_view
@@ -119,8 +121,7 @@ class MemoryAnalyzer(Analyzer):
         if earlier is not None:
             if earlier.size == size:
                 return earlier
-            earlier.died = len(self.steps)
-            self._held -= earlier.size
+            self._end(earlier)
         lifetime = self._live[address] = Lifetime(storage, self._freed.append)
         lifetime.address, lifetime.size, lifetime.row = address, size, row
         lifetime.born, lifetime.died, lifetime.use = len(self.steps), None, None if earlier is None else earlier.use

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ...capture import torch_private
-from ...capture.autograd import nodes_behind
+from ...capture.autograd import parameters_behind
 from ...capture.execution import Execution
 from ...capture.objects import tensors_in
 from ...capture.tensors import distinct_bytes, is_ordinary, plain_parts, storages_of
@@ -96,8 +96,7 @@ class StepMemory(Listener):
         self._see_gradients(self._pending)
         self._pending = []
         if phase == BACKWARD:
-            leaves = (getattr(node, "variable", None) for node in nodes_behind(roots))
-            self._pending = [leaf for leaf in leaves if isinstance(leaf, nn.Parameter)]
+            self._pending = parameters_behind(roots)
             # A reentrant checkpoint hides its weights from the graph. One look at all of them is cheap.
             self._pending += [] if self._saw_backward else self._tree.parameters()
             self._saw_backward = True

@@ -14,7 +14,7 @@ from ...costs.call import Call
 from ...costs.free import qualified
 from ...errors import MissingValueError
 from .. import torch_private
-from ..tensors import operands_in
+from ..tensors import dtype_name, operands_in
 from ..watching.operators import Operator
 from . import callers
 from .known_values import KnownValues
@@ -131,7 +131,7 @@ class Assumptions:
     def blank_pictures(self, like: Tensor) -> Any:
         """An array for the images that a pipeline returns."""
         self._after_the_products(Kind.BLANK_PICTURES)
-        return np.zeros(like.shape, str(like.dtype).removeprefix("torch."))
+        return np.zeros(like.shape, dtype_name(like.dtype))
 
     def _after_the_products(self, kind: Kind) -> None:
         self.rely_on([Assumption(kind, self._module())])

@@ -140,10 +140,7 @@ COMMON: dict[str, Kernel] = {
     **{name + suffix: _pointwise for name in qualified(_KEEP_DTYPE) for suffix in ("", "_")},
     **dict.fromkeys(qualified("mm addmm bmm baddbmm"), _product),
     **dict.fromkeys(
-        (
-            f"aten::_foreach_{name}_"
-            for name in ["add", "sub", "mul", "div", "lerp", "addcmul", "addcdiv", "sqrt", "neg", "maximum"]
-        ),
+        (f"aten::_foreach_{name}_" for name in _OVER_LISTS.split()),
         _updates_lists,
     ),
     **dict.fromkeys(qualified("_fused_adam_ _fused_adamw_ _fused_sgd_ _fused_adagrad_"), _updates_lists),

@@ -17,7 +17,6 @@ from ..tensors import is_ordinary
 from .known_values import KnownValues
 from .referrers import forget_everywhere, replace_everywhere
 
-_PLAIN = (Tensor, torch.nn.Parameter)
 # By address, each meta storage that is left: its run's values, and the real memory that it stood in for.
 _Alive = dict[int, tuple[KnownValues, UntypedStorage | None]]
 
@@ -86,7 +85,7 @@ class Leftovers:
             gc.collect(generation)
             if not (alive := self._alive()):
                 return
-        tensors = [item for item in gc.get_objects() if type(item) in _PLAIN and is_ordinary(item)]
+        tensors = [item for item in gc.get_objects() if is_ordinary(item)]
         held = [tensor for tensor in tensors if tensor.is_meta and torch_private.storage_address(tensor) in alive]
         weights = [tensor for tensor in tensors if type(tensor) is not Tensor and not tensor.is_meta]
         del tensors

@@ -75,7 +75,7 @@ class ShapeOnlyExecutor:
         result = UNKNOWN
         if operator.name in _SHAPES_ONLY:
             if call.kwargs.get("device", call.inputs and call.inputs[0].device) == META:
-                return operator.run(*call.args, **call.kwargs)
+                return _run(operator, call)
         elif self._is_routine(operator, call):
             result = self._kernels.recall(call)
         if result is UNKNOWN:

@@ -16,7 +16,6 @@ from .known_values import KnownValues
 from .layouts import empty
 
 _NEVER_TENSORS = ATOMS | {tuple, dict, OrderedDict, set}
-_PLAIN = frozenset({Tensor, nn.Parameter})
 
 
 class StandIns:
@@ -43,8 +42,7 @@ class StandIns:
     def _make(self, tensor: Tensor) -> Tensor:
         kind = type(tensor)
         is_weight = kind is nn.Parameter or (kind is not Tensor and isinstance(tensor, nn.Parameter))
-        known = not is_weight or tensor.numel() == 1
-        twin = self._values.twin(tensor, known=known) if kind in _PLAIN else self._twin(tensor, known=known)
+        twin = self._twin(tensor, known=not is_weight or tensor.numel() == 1)
         if twin is tensor:
             return tensor
         if is_weight and type(twin) is Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ...errors import InputError
 from ...records.phases import BACKWARD, Phase
 from .. import torch_private
-from ..autograd import nodes_behind
+from ..autograd import parameters_behind
 from ..objects import tensors_in
 from ..tensors import bytes_of
 from ..tree import ModuleTree, Node
@@ -119,8 +119,7 @@ class Guard(Listener):
 
     def phase_started(self, phase: Phase, roots: list[Tensor], optimizer: torch.optim.Optimizer | None) -> None:
         if phase == BACKWARD:  # A weight may get a gradient though no variable that we know leads to it.
-            leaves = (getattr(node, "variable", None) for node in nodes_behind(roots))
-            self._adopt([leaf for leaf in leaves if isinstance(leaf, nn.Parameter)])
+            self._adopt(parameters_behind(roots))
         elif optimizer is not None and optimizer is not self._workload.optimizer:
             self.snapshot.add([optimizer])
 

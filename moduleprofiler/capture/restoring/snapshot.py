@@ -25,6 +25,7 @@ from ..objects import (
     slot_value,
     slots_of,
 )
+from ..tensors import PLAIN_TYPES
 from .opaque import fingerprint_for, undo_for
 from .tensor_state import TensorStates
 from .transaction import Undo, finish_all
@@ -33,7 +34,6 @@ _SHARED_WITH_THREADS = (type(threading.Lock()), type(threading.RLock()), threadi
 _LONGEST_WALK = 100_000
 _BUILT_IN = frozenset({OrderedDict, dict, list, set, deque})
 _SHORT_CUTS = ATOMS | _BUILT_IN
-_PLAIN_TENSORS = frozenset({Tensor, nn.Parameter})
 _PARAMETRIZED = nn.utils.parametrize.__name__
 
 
@@ -129,7 +129,7 @@ class Snapshot:
                 if kind is dict and len(value) <= _LONGEST_WALK:
                     containers[key] = (value, [*value, *value.values()])
                     pending += value.values()
-                elif kind in _PLAIN_TENSORS:
+                elif kind in PLAIN_TYPES:
                     tensors.append(value)
                 elif (holder := holder_of(kind)) is Holder.MODULE:
                     pending += self._remember_module(value)

@@ -8,14 +8,13 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .. import torch_private
-from ..tensors import is_ordinary, plain_parts
+from ..tensors import PLAIN_TYPES, is_ordinary, plain_parts
 from .transaction import Undo
 from .writes import Writes
 
-_PLAIN = frozenset({Tensor, nn.Parameter})
 _IS_LEAF, _DATA = operator.attrgetter("is_leaf"), operator.attrgetter("data")
 # What is compared by identity. The last four may lead to more state.
 _FIELDS = operator.attrgetter(
@@ -73,7 +72,7 @@ class _Group:
 
     def __init__(self, tensors: list[Tensor]) -> None:
         self.tensors, self._regions = tensors, None
-        if _PLAIN.issuperset(map(type, tensors)) and all(map(_IS_LEAF, tensors)):
+        if PLAIN_TYPES.issuperset(map(type, tensors)) and all(map(_IS_LEAF, tensors)):
             with contextlib.suppress(RuntimeError):
                 self._regions = _regions(tensors)
         is_usual = self._regions is not None
