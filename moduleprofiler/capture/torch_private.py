@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -31,6 +32,8 @@ storage_address: Callable[[torch.Tensor], int] = _C._storage_address
 address_of: Callable[[torch.UntypedStorage], int] = operator.attrgetter("_cdata")
 without_subclass_functions: Callable[[], contextlib.AbstractContextManager[None]] = _C.DisableTorchFunctionSubclass
 without_dispatch_modes: Callable[[], contextlib.AbstractContextManager[object]] = _disable_current_modes
+# Operators inside reach no dispatch mode and no tensor subclass.
+without_python_dispatch: Callable[[], contextlib.AbstractContextManager[None]] = _C._DisableTorchDispatch
 # Gives each tensor the other's memory and history.
 swap_contents: Callable[[torch.Tensor, torch.Tensor], None] = _C._swap_tensor_impl
 negated_view: Callable[[torch.Tensor], torch.Tensor] = torch._neg_view
@@ -40,8 +43,21 @@ parameter_slots: Callable[[nn.Module], Any] = operator.attrgetter("_parameters")
 buffer_slots: Callable[[nn.Module], Any] = operator.attrgetter("_buffers")
 TENSOR_HOOK_SLOTS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
-# torch's own bindings of common operators, which read lists of sizes several times as fast as the generic way.
-_BINDINGS = {"aten::convolution": torch.convolution, "aten::view": _C.TensorBase.view}
+# torch's own bindings of common operators, which read sizes and options several times as fast as the generic way.
+# They are taken from the C module, since libraries patch `torch.empty` and its like.
+_FUNCTIONS = _C._VariableFunctions
+BINDINGS: dict[str, Callable[..., Any]] = {
+    "aten::convolution": _FUNCTIONS.convolution,
+    "aten::native_batch_norm": _FUNCTIONS.native_batch_norm,
+    "aten::native_layer_norm": _FUNCTIONS.native_layer_norm,
+    "aten::mean.dim": _FUNCTIONS.mean,
+    "aten::transpose.int": _FUNCTIONS.transpose,
+    "aten::permute": _FUNCTIONS.permute,
+    "aten::view": _C.TensorBase.view,
+    "aten::expand": _C.TensorBase.expand,
+    # The operator knows nothing of a default device.
+    "aten::empty.memory_format": functools.partial(_FUNCTIONS.empty, device=torch.device("cpu")),
+}
 
 # The variable through which each function of control flow reaches its operator.
 CONTROL_FLOW_OPERATORS = {
@@ -94,7 +110,7 @@ def is_higher_order(func: object) -> bool:
 
 def kernel_of(func: Any) -> Any:
     """The quickest way to call an operator: without its Python wrapper, unless that wrapper has work to do."""
-    return _BINDINGS.get(func.name(), func._op) if type(func) is torch._ops.OpOverload else func
+    return BINDINGS.get(func.name(), func._op) if type(func) is torch._ops.OpOverload else func
 
 
 def schema_of(func: Any) -> Any:

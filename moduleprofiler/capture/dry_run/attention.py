@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.backends import cuda
 
+from .. import torch_private
 from . import internals
 from .internals import aten
 
@@ -139,7 +140,10 @@ _CHOICES: dict[str, Callable[[Attention], Any]] = {"cpu": _on_cpu, "cuda": _on_c
 @functools.cache
 def _fuses_three_axes() -> bool:
     """Later releases give such operands a batch axis."""
-    with internals.unobserved(), torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
+    with (
+        torch_private.without_python_dispatch(),
+        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION),
+    ):
         operand = torch.empty(1, 1, 8, device="meta")
         with contextlib.suppress(RuntimeError), warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -95,12 +95,6 @@ def is_view(tensor: Tensor) -> bool:
     return bool(tensor._is_view())
 
 
-def unobserved() -> contextlib.AbstractContextManager[None]:
-    """Operators inside reach no dispatch mode and no tensor subclass."""
-    guard: contextlib.AbstractContextManager[None] = _C._DisableTorchDispatch()
-    return guard
-
-
 def parameter_like(parameter: Tensor, data: Tensor) -> Tensor:
     """A parameter of the same class, without running that class's constructor. `data` must be new."""
     if type(parameter) is not torch.nn.Parameter or data._base is not None:

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...costs.call import Call, vectors
+from .. import torch_private
 from . import autocast, internals
 from .internals import aten
 
@@ -114,7 +115,11 @@ def knows_onednn_workspace() -> bool:
     options: tuple[Any, ...] = (False, [], _LSTM, hidden, 1, True, False, False, True)
     sizes = []
     for may_need in (True, False):
-        with internals.unobserved(), torch.set_grad_enabled(may_need), torch.autocast("cpu", enabled=False):
+        with (
+            torch_private.without_python_dispatch(),
+            torch.set_grad_enabled(may_need),
+            torch.autocast("cpu", enabled=False),
+        ):
             operands = [
                 torch.zeros(shape, dtype=torch.float32, device="cpu") for shape in (*shapes, *[(batch, hidden)] * 2)
             ]

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from .. import torch_private
-from ..tensors import PLAIN_TYPES, is_ordinary, plain_parts
+from ..tensors import is_ordinary, plain_parts
 from .transaction import Undo
 from .writes import Writes
 
-_IS_LEAF, _DATA = operator.attrgetter("is_leaf"), operator.attrgetter("data")
+_IS_LEAF, _DATA, _DTYPE = map(operator.attrgetter, ("is_leaf", "data", "dtype"))
 # What is compared by identity. The last four may lead to more state.
 _FIELDS = operator.attrgetter(
     "__class__", "is_leaf", "requires_grad", "__dict__", "grad", *torch_private.TENSOR_HOOK_SLOTS
@@ -30,9 +30,13 @@ _REGION = (
 )
 
 
-def _regions(tensors: list[Tensor]) -> list[list[Any]]:
-    """Where each lies in memory. Raises RuntimeError for a sparse or nested one."""
-    return [[*map(read, tensors)] for read in _REGION]
+def _lie_alike(tensors: list[Tensor], aliases: list[Any]) -> bool:
+    """Whether each is the same view of the same memory as its alias."""
+    # `is_set_to` is the quickest, but it has no kernel for meta tensors, and would copy a conjugate view.
+    with contextlib.suppress(RuntimeError), torch_private.without_python_dispatch():
+        if not any(map(Tensor.is_conj, (*tensors, *aliases))) and all(map(Tensor.is_set_to, tensors, aliases)):
+            return [*map(_DTYPE, tensors)] == [*map(_DTYPE, aliases)]
+    return all([*map(read, tensors)] == [*map(read, aliases)] for read in _REGION)
 
 
 def _fields(tensor: Tensor) -> tuple[Any, ...]:
@@ -48,7 +52,7 @@ def _restore(tensor: Tensor, fields: tuple[Any, ...], alias: Tensor | None) -> b
     changed = False
     if type(tensor) is not kind or tensor.__dict__ is not attributes:
         tensor.__class__, tensor.__dict__, changed = kind, attributes, True
-    if alias is not None and _regions([tensor]) != _regions([alias]):
+    if alias is not None and not _lie_alike([tensor], [alias]):
         torch_private.set_data(tensor, alias)
         changed = True
     for slot, before in zip(torch_private.TENSOR_HOOK_SLOTS, hooks, strict=True):
@@ -71,11 +75,8 @@ class _Group:
     """Tensors that were found together. If all are ordinary leaves, as weights are, they are read in bulk."""
 
     def __init__(self, tensors: list[Tensor]) -> None:
-        self.tensors, self._regions = tensors, None
-        if PLAIN_TYPES.issuperset(map(type, tensors)) and all(map(_IS_LEAF, tensors)):
-            with contextlib.suppress(RuntimeError):
-                self._regions = _regions(tensors)
-        is_usual = self._regions is not None
+        self.tensors = tensors
+        is_usual = self._is_usual = all(map(is_ordinary, tensors)) and all(map(_IS_LEAF, tensors))
         self.fields = [*map(_FIELDS if is_usual else _fields, tensors)]
         # Another view of each one's memory, for when `.data` is assigned.
         self.aliases: list[Tensor | None] = [*map(_DATA if is_usual else _alias, tensors)]
@@ -83,11 +84,11 @@ class _Group:
 
     def is_unchanged(self) -> bool:
         """False if that takes a closer look."""
-        if self._regions is None or not all(map(_IS_LEAF, self.tensors)):
+        if not self._is_usual or not all(map(_IS_LEAF, self.tensors)):
             return False
         now, before = map(itertools.chain.from_iterable, (map(_FIELDS, self.tensors), self.fields))
         with contextlib.suppress(Exception):
-            return all(map(operator.is_, now, before)) and _regions(self.tensors) == self._regions
+            return all(map(operator.is_, now, before)) and _lie_alike(self.tensors, self.aliases)
         return False
 
 

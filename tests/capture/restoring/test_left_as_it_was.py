@@ -264,11 +264,32 @@ def test_a_dry_run_leaves_no_meta_table_on_a_class():
     assert Positions.table is None
 
 
-def test_a_weight_whose_data_becomes_its_conjugate_is_put_back():
-    def conjugate(net, x):
-        net.weight.data = net.weight.data.conj()
+OTHER_VIEWS = {
+    "conjugate": torch.conj,
+    "transposed": torch.t,
+    "shorter": lambda data: data[:1],
+    "shifted": lambda data: data.as_strided((2, 2), (2, 1), 1),
+    "other dtype": lambda data: data.resolve_conj().view(torch.float64),
+    "copy": torch.clone,
+}
 
-    model = Net(conjugate)
-    model.weight = nn.Parameter(torch.tensor([1j]))
-    count(model, randn(1))
-    assert model.weight.tolist() == [1j]
+
+@pytest.mark.parametrize(
+    ("device", "start", "view"),
+    [
+        *itertools.product(["cpu"], [torch.detach, torch.conj], OTHER_VIEWS),
+        # torch refuses to give a meta tensor conjugated data.
+        *(("meta", torch.detach, view) for view in OTHER_VIEWS if view != "conjugate"),
+    ],
+)
+def test_a_weight_whose_data_becomes_another_view_is_put_back(device, start, view):
+    def reassign(net, x):
+        net.weight.data = OTHER_VIEWS[view](net.weight.data)
+
+    def place_of(t):
+        return t.untyped_storage(), t.storage_offset(), t.shape, t.stride(), t.dtype, t.is_conj()
+
+    model, data = Net(reassign), start(torch.ones(3, 2, dtype=torch.complex64, device=device)[:2])
+    model.weight = nn.Parameter(data)
+    count(model, randn(1, device=device))
+    assert place_of(model.weight) == place_of(data)

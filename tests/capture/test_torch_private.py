@@ -1,0 +1,46 @@
+"""torch's own bindings stand in for some operators, so they must do just what those do."""
+
+import pytest
+import torch
+from torch import randn
+
+from moduleprofiler.capture.torch_private import BINDINGS, kernel_of
+
+aten = torch.ops.aten
+IMAGE, ROW, NUMBER = torch.arange(24.0).view(2, 3, 2, 2), torch.tensor([1.0, 2, 3]), torch.tensor(2.0)
+CALLS = [
+    (aten.convolution.default, (IMAGE, randn(3, 1, 1, 1), None, [1, 1], [1, 0], [1, 1], False, [0, 0], 3), {}),
+    (aten.native_batch_norm.default, (IMAGE, ROW, None, ROW, ROW, False, 0.1, 1e-5), {}),
+    (aten.native_batch_norm.default, (IMAGE, None, None, None, None, True, 0.1, 1e-5), {}),
+    (aten.native_layer_norm.default, (IMAGE, [2, 2], None, None, 1e-5), {}),
+    (aten.mean.dim, (IMAGE, [-1, 0], True), {}),
+    (aten.mean.dim, (IMAGE, None), {"dtype": torch.float64}),
+    (aten.mean.dim, (IMAGE, [], True), {}),
+    (aten.transpose.int, (IMAGE, 0, -1), {}),
+    (aten.permute.default, (IMAGE, [3, 0, 2, 1]), {}),
+    (aten.permute.default, (NUMBER, []), {}),
+    (aten.view.default, (IMAGE, [4, -1]), {}),
+    (aten.view.default, (NUMBER, []), {}),
+    (aten.expand.default, (ROW, [2, -1]), {"implicit": True}),
+    (aten.expand.default, (NUMBER, []), {}),
+    (aten.empty.memory_format, ([],), {}),
+    (aten.empty.memory_format, ([0],), {"dtype": torch.uint8, "layout": torch.strided, "pin_memory": False}),
+    (aten.empty.memory_format, ([2, 3, 4, 5],), {"device": torch.device("meta"), "memory_format": torch.channels_last}),
+]
+
+
+def described(result, with_values):
+    tensors = result if isinstance(result, tuple) else (result,)
+    return [(t.shape, t.stride(), t.dtype, t.device, with_values and t.tolist()) for t in tensors]
+
+
+@pytest.mark.parametrize(("overload", "args", "kwargs"), CALLS)
+def test_a_binding_gives_what_its_operator_does_whatever_the_default_device(overload, args, kwargs):
+    has_values = overload is not aten.empty.memory_format
+    with torch.device("meta"):
+        bound, generic = kernel_of(overload)(*args, **kwargs), overload(*args, **kwargs)
+    assert described(bound, has_values) == described(generic, has_values)
+
+
+def test_every_binding_is_compared():
+    assert {overload.name() for overload, _, _ in CALLS} == BINDINGS.keys()
