@@ -19,6 +19,7 @@ import torchprofile
 import transformers
 from fvcore.nn import FlopCountAnalysis
 from side_by_side import Targets, medians
+from subjects import llama_70b
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision import models
 
@@ -111,10 +112,7 @@ def check_speed(subjects):
         targets.check(name, "`count`", "ultralytics-thop", value=value, most=most)
     first = "ResNet-50, first call in a process, with the import"
     targets.check(first, "`count`", "ultralytics-thop", value=first_call_ratio(), most=0.35)
-    sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80, "vocab_size": 128256}
-    with torch.device("meta"):
-        config = transformers.LlamaConfig(num_attention_heads=64, num_key_value_heads=8, **sizes)
-        llama = transformers.LlamaForCausalLM(config).eval(), torch.ones(1, 2048, dtype=torch.long)
+    llama = llama_70b()
     value = ratio(bound(quick, *llama), bound(flop_counter, *llama), 5)
     targets.check("Llama-70B on meta, 2,048 tokens", "`count`", "FlopCounterMode", value=value, most=0.12)
     for name, rounds in (("ResNet-50", 11), ("MobileNetV3-Small", 41), ("GPT-2", 11)):

@@ -8,7 +8,7 @@ import torch
 from side_by_side import Targets, medians
 from torch import nn
 
-from moduleprofiler import ModuleProfiler
+import moduleprofiler
 
 
 def model_of(modules):
@@ -17,8 +17,8 @@ def model_of(modules):
     return nn.Sequential(*(nn.Sequential(nn.Linear(4, w), nn.ReLU(), nn.Linear(w, 4), nn.Tanh()) for w in widths))
 
 
-def count_and_export(model):
-    report = ModuleProfiler(timing=False).profile(model, torch.rand(1, 4))
+def count_and_export(model, package=moduleprofiler):
+    report = package.ModuleProfiler(timing=False).profile(model, torch.rand(1, 4))
     report.to_dataframe()
     report.to_dict()
     for format in ("text", "markdown", "latex", "html", "csv", "json", "excel"):

@@ -25,8 +25,8 @@ class Targets:
         self.missed = False
         print(f"\n| {' | '.join(headings)} | Measured | Target |\n|{'---|' * (len(headings) + 2)}", flush=True)
 
-    def check(self, *names, value, most, least=None):
+    def check(self, *names, value, most, least=None, digits=2):
         met = (least or 0) <= value <= most
         self.missed |= not met
         target = f"≤ {most}" if least is None else f"{least} to {most}"
-        print(f"| {' | '.join(names)} | {value:.2f} | {target}{'' if met else ' MISSED'} |", flush=True)
+        print(f"| {' | '.join(names)} | {value:.{digits}f} | {target}{'' if met else ' MISSED'} |", flush=True)
