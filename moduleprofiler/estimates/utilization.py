@@ -7,7 +7,7 @@ from ..errors import OptionError
 from ..records.data import ProfileData
 from .devices.device import Device
 from .timing.hardware import listed_precision
-from .work.operation import operation_of, precision_of
+from .work.operation import is_set_up, operation_of, precision_of
 from .work.planning import target_of
 from .work.products import arithmetic_of
 
@@ -42,6 +42,6 @@ def usage_of(data: ProfileData, device: Device) -> Usage:
     if not time_ms:
         raise OptionError("utilization needs a timed report, and this one only counts. Time it, or use estimate().")
     recomputed = sum(record["flops"] or 0 for record in data.operators if record["phase"] == "recompute")
-    moved = sum(record["read_bytes"] + record["written_bytes"] for record in data.operators)
+    moved = sum(record["read_bytes"] + record["written_bytes"] for record in data.operators if not is_set_up(record))
     precision = listed_precision(device, _main_precision(data, device))
     return Usage(time_ms, precision, data.step_flops - recomputed, data.step_flops, moved)

@@ -100,6 +100,11 @@ class ProfileData:
         return self.root["total_backward_macs"] is not None
 
     @property
+    def lacks_operator_details(self) -> bool:
+        """It is from a version 1 file, whose operators have no dtypes, and leave out the optimizer's."""
+        return any(record["order"] is None for record in self.operators)
+
+    @property
     def step_flops(self) -> int:
         """Of the forward pass, and of the backward pass if there is one."""
         return int(self.root["total_flops"] + (self.root["total_backward_flops"] or 0))

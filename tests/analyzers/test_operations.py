@@ -159,3 +159,37 @@ def test_a_new_buffer_does_not_make_weights_of_earlier_results(dry_run):
     for _ in range(5):
         records = ModuleProfiler(timing=False, dry_run=dry_run).profile(model, torch.ones(8)).data.operators
         assert [record["sources"][0] for record in records] == [OLDER, 0, 1, 2, 3, 4, 5]
+
+
+def optimizer_traffic(make, **settings):
+    """In units of the one weight's 400 bytes, for a step after the first."""
+    model, x = dense(10, 10), torch.ones(2, 10)
+    optimizer = make(model.parameters())
+    model(x).sum().backward()
+    optimizer.step()
+    report = ModuleProfiler(timing=False, **settings).profile_training(model, lambda: model(x).sum(), optimizer)
+    steps = report.operators().query("phase == 'optimizer'")
+    return steps.read_bytes.sum() // 400, steps.written_bytes.sum() // 400
+
+
+@pytest.mark.parametrize("settings", [{}, {"dry_run": True}])
+@pytest.mark.parametrize("form", [{"foreach": False}, {"foreach": True}, {"fused": True}])
+def test_every_form_of_sgd_reads_weight_and_gradient_and_writes_the_weight(form, settings):
+    assert optimizer_traffic(lambda weights: torch.optim.SGD(weights, **form), **settings) == (2, 1)
+
+
+def test_fused_adam_writes_the_weight_and_both_moments():
+    assert optimizer_traffic(lambda weights: torch.optim.AdamW(weights, fused=True)) == (4, 3)
+
+
+@pytest.mark.parametrize(
+    ("work", "moved"),
+    [
+        (lambda a, b: torch._foreach_zero_([a, b]), (0, 80)),
+        (lambda a, b: torch._foreach_copy_([a], [b]), (40, 40)),
+        (lambda a, b: torch._foreach_add_([a], [b]), (80, 40)),
+    ],
+)
+def test_operators_on_lists_write_their_first_list(work, moved):
+    report = count(Net(lambda net, a, b: work(a, b)), torch.ones(10), torch.ones(10))
+    assert (total(report, "read_bytes"), total(report, "written_bytes")) == moved

@@ -81,6 +81,11 @@ class Operation(NamedTuple):
         return self.read_bytes + self.written_bytes - cold, cold
 
 
+def is_set_up(record: OperatorRecord) -> bool:
+    """An optimizer makes its state in the first step only, and times are those of later ones."""
+    return record["phase"] == "optimizer" and class_of(record["operator"]) == "fill"
+
+
 def _shape(recorded: Any) -> Shape:
     # The ragged axis of a nested tensor has no size. The counted MACs and bytes still hold all the work.
     return tuple(1 if size is None else size for size in recorded)

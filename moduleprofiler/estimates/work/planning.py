@@ -7,7 +7,7 @@ from .convolutions import convolution_kernels
 from .flow import kept_results, readers_of
 from .fusion import fused_kernels
 from .kernel import PRODUCTS, TRANSFER, Kernel, Launch, Plan, Target
-from .operation import Operation, operation_of
+from .operation import Operation, is_set_up, operation_of
 from .products import attention_kernels, matmul_kernels, plain_product, recurrent_kernels
 from .serving import without_cache_copies
 from .streams import stream_kernels
@@ -73,7 +73,7 @@ def _makes_host_wait(operation: Operation, phase: str) -> bool:
 
 def plan_of(data: ProfileData, target: Target) -> Plan:
     records = data.operators
-    if any(record["order"] is None for record in records):
+    if data.lacks_operator_details:
         raise OptionError(
             "This report is from a version 1 file, which lacks the operators' dtypes, layouts and options. "
             "Profile the model again to estimate it."
@@ -94,8 +94,7 @@ def plan_of(data: ProfileData, target: Target) -> Plan:
     waits_at, host = [], 0.0
     described: dict[int, list[tuple[Kernel, float]]] = {}
     for index, (position, record, operation) in enumerate(zip(positions, ordered, operations, strict=True)):
-        # An optimizer makes its state in the first step only.
-        if record["communicated_bytes"] or (record["phase"] == "optimizer" and operation.kind == "fill"):
+        if record["communicated_bytes"] or is_set_up(record):
             continue
         if index not in fused and id(operation) not in described:
             described[id(operation)] = kernels_of(operation, target)

@@ -50,9 +50,8 @@ def _pointwise_kind(operation: Operation) -> str:
 def _pointwise(operation: Operation) -> list[Kernel]:
     if "::_foreach_" in operation.name or "::_fused_" in operation.name:
         launches = math.ceil(max(len(operation.inputs), 1) / (2 * _TENSORS_PER_LAUNCH))
-        written = operation.written_bytes or operation.read_bytes / 2
-        moved = (operation.read_bytes + written) / launches
-        return [Kernel("pointwise", n=written / 4 / launches, cold_bytes=moved)] * launches
+        moved = (operation.read_bytes + operation.written_bytes) / launches
+        return [Kernel("pointwise", n=operation.written_bytes / 4 / launches, cold_bytes=moved)] * launches
     kind = _pointwise_kind(operation)
     if kind == "strided":  # An address takes a division for each axis.
         return [_stream(kind, operation, taps=sum(size > 1 for size in operation.outputs[0].shape))]

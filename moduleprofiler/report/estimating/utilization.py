@@ -62,6 +62,12 @@ class Utilization(ResultTable):
         is_other_card = device.origin in ("fitted", "datasheet") and device.name not in matching_names(hardware)
         if is_other_card or (device.architecture is not None and is_on_cpu != device.is_cpu):
             warnings.append(f"The report was timed on {hardware}, and these are shares of the peak of {device.name}.")
+        if self._source.lacks_operator_details:
+            omitted = ", and the bandwidth leaves out the optimizer" * bool(self._source.optimizer_time_ms)
+            warnings.append(
+                f"The report is from a version 1 file. The {self.precision} peak is assumed, "
+                f"which is wrong if the call itself used autocast{omitted}. Profile the model again to be sure."
+            )
         if self.hfu > 1:
             warnings.append("A share above 100% means the wrong peak, or masked attention, whose FLOPs count whole.")
         return [*warnings, *context.warnings_of(self._source)]

@@ -159,6 +159,23 @@ def test_utilization(report, step, tmp_path):
         report.utilization("l4")
 
 
+def test_utilization_leaves_out_the_state_that_a_first_step_makes():
+    model, x = torch.nn.Linear(8, 8), torch.ones(2, 8)
+    optimizer, shares = torch.optim.AdamW(model.parameters()), []
+    for _ in range(2):
+        step = mp.ModuleProfiler(timing=False).profile_training(model, lambda: model(x).sum(), optimizer)
+        shares.append(timed(step, 10).utilization(ideal()).bandwidth_share)
+        model(x).sum().backward()
+        optimizer.step()
+    assert shares[0] == shares[1] > 0
+
+
+def test_utilization_of_a_version_1_file_says_what_it_assumes(report):
+    old = mp.load(Path(__file__).parents[2] / "saved_reports" / "version_1.json")
+    assert "The float32 peak is assumed" in old.utilization(ideal()).to_markdown(notes=False)
+    assert "assumed" not in timed(report, 10).utilization(ideal()).to_markdown()
+
+
 @pytest.mark.parametrize("options", [{}, {"columns": ["macs"], "depth": 1}, {"table": "operators"}])
 def test_csv_says_that_it_is_an_estimate_and_of_what(report, options):
     heading, *rows = report.estimate(ideal(), execution="compiled").to_csv(**options).splitlines()
