@@ -22,6 +22,13 @@ OLD_PATHS = {
 _PREFIX = f"{__package__}."
 
 
+def old_module(package: str, name: str) -> ModuleType:
+    """For a package's `__getattr__`, since a module was an attribute of its package once anything had imported it."""
+    if f"{package}.{name}".removeprefix(_PREFIX) not in OLD_PATHS:
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    return importlib.import_module(f"{package}.{name}")
+
+
 class OldPathFinder:
     """Importing an old path gives the very module at the new one."""
 

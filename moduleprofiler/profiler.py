@@ -14,7 +14,7 @@ from .capture.arguments import check_function, forward_workload
 from .capture.dry_run.session import DryOptions
 from .capture.holders import as_model
 from .capture.workload import call_workload
-from .classic.interface import ClassicInterface, classic_settings, delegated_to
+from .classic.interface import classic_attributes, classic_settings, with_classic_methods
 from .errors import InputError
 from .report.comparing.comparison import Comparison
 from .report.comparing.sweep import Sweep
@@ -23,11 +23,11 @@ from .report.report import Report
 from .runs import recording, sweeping
 from .runs.generation.passes import profile_generation
 from .runs.passes import run_passes
-from .runs.settings import NAMES, Settings, autocast_dtype
+from .runs.settings import Settings, autocast_dtype, may_be_setting
 from .runs.side_by_side import side_by_side
 
 
-@delegated_to("_classic")
+@with_classic_methods
 class ModuleProfiler:
     """Measures what each module of a model costs, and leaves the model as it was.
 
@@ -74,11 +74,12 @@ class ModuleProfiler:
         dry = DryOptions(target, autocast_dtype(autocast), weights, cache)
         dry_run = dry_run or any(option is not None for option in (target, weights, cache))
         self._settings = Settings(timing, schedule, dry_run, kernels, Rules(rules), strict, progress, clock, dry)
-        self._classic = ClassicInterface(self._settings, classic_settings(positional, classic))
+        for name, value in classic_attributes(classic_settings(positional, classic)).items():
+            setattr(self, name, value)
 
     def profile(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
         """Profile `model(*args, **kwargs)`, in eval mode and without gradients."""
-        return Report(run_passes(forward_workload(model, args, kwargs, NAMES), self._settings))
+        return Report(run_passes(forward_workload(model, args, kwargs, may_be_setting), self._settings))
 
     def profile_call(self, model: object, function: Callable[[], Any]) -> Report:
         """Profile any code that uses the model, such as `lambda: model.generate(ids)`.

@@ -3,6 +3,8 @@
 import ast
 import importlib
 import inspect
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -83,6 +85,13 @@ def test_released_paths_give_the_top_level_objects(path):
     module = importlib.import_module(f"moduleprofiler.{path}")
     for name in RELEASED[path].split():
         assert getattr(module, name) is getattr(moduleprofiler, name)
+
+
+def test_released_paths_are_attributes_too():
+    program = (
+        "import moduleprofiler as mp; mp.ModuleProfiler; mp.report.sweep.Sweep, mp.analyzers.clocks.Clock, mp.ranks"
+    )
+    subprocess.run([sys.executable, "-c", f"{program}; assert not hasattr(mp.report, 'clocks')"], check=True)
 
 
 def test_every_exported_name_is_what_it_says():

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -73,14 +73,17 @@ def as_arguments(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 
 def forward_workload(
-    model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], settings: Collection[str]
+    model: nn.Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    may_be_setting: Callable[[str, Any], bool] = lambda name, value: False,
 ) -> Workload:
     """The workload `model(*args, **kwargs)`."""
     check_model(model)
     is_packed = len(args) == 1 and isinstance(args[0], tuple | list | Mapping)
     signature = forward_signature(model) if kwargs or is_packed else None
-    for name in kwargs:
-        if name in settings and not (_accepts(signature, args, kwargs) and _is_model_keyword(model, name)):
+    for name, value in kwargs.items():
+        if may_be_setting(name, value) and not (_accepts(signature, args, kwargs) and _is_model_keyword(model, name)):
             if signature is not None and name in signature.parameters:
                 continue
             raise InputError(

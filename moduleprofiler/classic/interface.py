@@ -1,5 +1,6 @@
 """The five measures of moduleprofiler 0.0.4."""
 
+import abc
 import dataclasses
 import functools
 import statistics
@@ -52,31 +53,40 @@ def classic_settings(positional: Sequence[Any], named: Mapping[str, Any]) -> dic
     return {**given, **named}
 
 
-def delegated_to(attribute: str) -> Callable[[Owner], Owner]:
-    """Give a class the methods and attributes of the `ClassicInterface` that it keeps under this name."""
+def classic_attributes(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that users may read and change afterwards, with their defaults."""
+    for name in settings:
+        if name not in _SETTINGS:
+            raise unknown_choice("setting", name, (*NAMES, *_SETTINGS))
+    defaults = {
+        "io_size_fn_map": get_default_io_size_map(),
+        "ops_fn_map": get_default_ops_map(),
+        "exclude_from_ops": [],
+        "ts_fmt": "%Y-%m-%d %H:%M:%S",
+        "verbose": False,
+    }
+    return {name: default if settings.get(name) is None else settings[name] for name, default in defaults.items()}
+
+
+def with_classic_methods(owner: Owner) -> Owner:
+    """Have a class hand these methods to a `ClassicInterface`, made from its `_settings` and its attributes."""
 
     def method(name: str, function: Any) -> Any:
         if name.rpartition("_")[0] in vars(ClassicInterface):
             return function  # A variant only calls its measure, which a subclass may override.
-        return functools.wraps(function)(
-            lambda self, *args, **kwargs: function(getattr(self, attribute), *args, **kwargs)
-        )
 
-    def setting(name: str) -> property:
-        return property(
-            lambda self: getattr(getattr(self, attribute), name),
-            lambda self, value: setattr(getattr(self, attribute), name, value),
-        )
+        @functools.wraps(function)
+        def delegated(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            attributes = {attribute: getattr(self, attribute) for attribute in _ATTRIBUTES}
+            return function(ClassicInterface(self._settings, attributes), *args, **kwargs)
 
-    def delegate(owner: Owner) -> Owner:
-        for name, function in vars(ClassicInterface).items():
-            if not name.startswith("_"):
-                setattr(owner, name, method(name, function))
-        for name in _ATTRIBUTES:
-            setattr(owner, name, setting(name))
-        return owner
+        return delegated
 
-    return delegate
+    for name, function in vars(ClassicInterface).items():
+        if not name.startswith("_"):
+            setattr(owner, name, method(name, function))
+    ClassicInterface.register(owner)
+    return owner
 
 
 def _deviation(samples: Sequence[float]) -> float:
@@ -138,20 +148,18 @@ def _parameter_facts(held: list[Holding], kind: str, with_size: bool, with_dtype
     }
 
 
-class ClassicInterface:
+class ClassicInterface(abc.ABC):
     """Each measure returns a dict by module name, and has `_df`, `_csv`, `_html` and `_latex` variants."""
 
+    io_size_fn_map: Mapping[Any, ModuleFunction]
+    ops_fn_map: Mapping[Any, ModuleFunction]
+    exclude_from_ops: Sequence[Any]
+    ts_fmt: str
+    verbose: bool
+
     def __init__(self, settings: Settings, classic: Mapping[str, Any]) -> None:
-        for name in classic:
-            if name not in _SETTINGS:
-                raise unknown_choice("setting", name, (*NAMES, *_SETTINGS))
-        given = {name: value for name, value in classic.items() if value is not None}
         self._settings = settings
-        self.io_size_fn_map = given.get("io_size_fn_map", get_default_io_size_map())
-        self.ops_fn_map = given.get("ops_fn_map", get_default_ops_map())
-        self.exclude_from_ops = given.get("exclude_from_ops", [])
-        self.ts_fmt = given.get("ts_fmt", "%Y-%m-%d %H:%M:%S")
-        self.verbose = given.get("verbose", False)
+        vars(self).update(classic_attributes(classic))
 
     def _say(self, action: str, model: nn.Module) -> None:
         if self.verbose:

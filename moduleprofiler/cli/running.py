@@ -54,7 +54,7 @@ class Job:
             optimizer = optimizer_named(self.request.optimizer, model)
             return call_workload(model, step, train_mode=True, backward=True, optimizer=optimizer)
         if prepared.call is model:
-            return forward_workload(model, args, kwargs, ())
+            return forward_workload(model, args, kwargs)
         return call_workload(model, functools.partial(prepared.call, *args, **kwargs))
 
     def report(self, prepared: Prepared) -> Report:

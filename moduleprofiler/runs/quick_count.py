@@ -19,7 +19,7 @@ from ..capture.workload import Workload
 from ..records.notes import Note
 from ..report.report import Report
 from .passes import run_passes
-from .settings import NAMES, Settings
+from .settings import Settings, may_be_setting
 
 _REAL = Settings(False, Schedule(None, None, 1.0), False, False, Rules(None), False, False, None)
 # It is strict, since a formula may need values that only a real run has.
@@ -47,7 +47,7 @@ def count(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
         data = run_passes(Workload(model, lambda: None, []), _REAL)
         notes = [_NO_INPUT, *(note for note in data.notes if note.code != _NO_INPUT.code)]
         return Report(dataclasses.replace(data, notes=notes))
-    workload, tree = forward_workload(model, args, kwargs, NAMES), ModuleTree(model)
+    workload, tree = forward_workload(model, args, kwargs, may_be_setting), ModuleTree(model)
     if not _may_skip_kernels(workload, tree):
         return Report(run_passes(workload, _REAL, tree=tree))
     # If the fault is the model's own, the real run raises it.

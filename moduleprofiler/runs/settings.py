@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -14,9 +14,11 @@ from ..errors import OptionError, require_whole_number, unknown_choice
 if TYPE_CHECKING:
     from ..analyzers.timing.clocks import Clock
 
+# Models take keywords of these names too, such as a loss's `target`.
+_COMMON_WORDS = ("target", "autocast", "weights", "cache")
 NAMES = (
     *("timing", "iterations", "warmup", "time_budget", "dry_run", "kernels", "rules", "strict", "progress", "clock"),
-    *("target", "autocast", "weights", "cache"),
+    *_COMMON_WORDS,
 )
 _AUTOCAST = {"float16": torch.float16, "fp16": torch.float16, "bfloat16": torch.bfloat16, "bf16": torch.bfloat16}
 
@@ -26,6 +28,18 @@ def autocast_dtype(value: torch.dtype | str | None) -> torch.dtype | None:
     if value is not None and name not in _AUTOCAST:
         raise unknown_choice("dtype for autocast", name, ("bfloat16", "float16"))
     return _AUTOCAST.get(name)
+
+
+def may_be_setting(name: str, value: Any) -> bool:
+    """Whether a keyword for the model could have been meant for the profiler."""
+    if name not in _COMMON_WORDS or not isinstance(value, str | torch.dtype):
+        return name in NAMES and name not in _COMMON_WORDS
+    given: dict[str, Any] = {name: value}
+    try:
+        DryOptions(autocast=autocast_dtype(given.pop("autocast", None)), **given)
+    except OptionError:
+        return False
+    return True
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ..report.comparing.comparison import Comparison
 from ..report.report import Report
 from .passes import prepared, run_passes
 from .progress import progress
-from .settings import NAMES, Settings
+from .settings import Settings, may_be_setting
 from .turns import take_turns
 
 # Of the time budget, for the modules' times. The turns have a whole one to themselves.
@@ -36,8 +36,8 @@ def _workload(name: str, variant: Any, args: tuple[Any, ...], kwargs: dict[str, 
     if isinstance(variant, tuple | list):
         if len(variant) != 2:
             raise InputError(f"{name!r} must be a model, or a model and its inputs, such as (model, (x, mask)).")
-        return forward_workload(variant[0], *as_arguments(variant[1]), ())
-    return forward_workload(variant, args, kwargs, NAMES)
+        return forward_workload(variant[0], *as_arguments(variant[1]))
+    return forward_workload(variant, args, kwargs, may_be_setting)
 
 
 def _latencies(workloads: Mapping[str, Workload], settings: Settings) -> dict[str, Latency]:

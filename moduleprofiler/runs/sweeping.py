@@ -141,7 +141,7 @@ def sweep(
         raise InputError("make_inputs must be a function of the sizes, such as `lambda tokens: torch.ones(1, tokens)`.")
     return _sweep(
         type(model).__name__,
-        lambda **point: forward_workload(model, *as_arguments(make_inputs(**point)), ()),
+        lambda **point: forward_workload(model, *as_arguments(make_inputs(**point))),
         sizes,
         settings,
     )

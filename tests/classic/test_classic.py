@@ -1,5 +1,6 @@
 """The interface of moduleprofiler 0.0.4, without its faults."""
 
+import copy
 import itertools
 
 import pandas as pd
@@ -8,7 +9,7 @@ import torch
 from torch import nn, randn
 from torchvision import models
 
-from moduleprofiler import ModuleProfiler, get_default_io_size_map, get_default_ops_map
+from moduleprofiler import ClassicInterface, ModuleProfiler, get_default_io_size_map, get_default_ops_map
 from moduleprofiler.utils import ops_to_flops, realtime_factor
 
 from ..support.models import Net, mlp
@@ -189,3 +190,19 @@ def test_settings_by_position_are_in_the_order_of_0_0_4():
     assert profiler.estimate_ops_df(nn.ReLU(), torch.ones(1)).ops.tolist() == [8]
     with pytest.raises(TypeError, match=r"profile\(model, x\)"):
         ModuleProfiler(nn.ReLU())
+
+
+def test_subclasses_and_copies_have_settings_of_their_own():
+    class Own(ModuleProfiler):
+        ops_fn_map = None
+
+        def __init__(self):
+            self.verbose = False
+            super().__init__()
+            self.ops_fn_map = {nn.Linear: lambda *_: 7}
+
+    original, model, x = Own(), nn.Linear(8, 16), randn(2, 8)
+    changed = copy.copy(original)
+    changed.exclude_from_ops = [nn.Linear]
+    assert [each.estimate_ops(model, x)["__root__"]["ops"] for each in (original, changed)] == [7, None]
+    assert isinstance(original, ClassicInterface)
