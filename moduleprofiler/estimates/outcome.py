@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ..records.codec import decode, encode
+from ..records.consistency import check_not_negative
 from ..records.data import ProfileData, Record
 from .devices.device import Device
 from .memory import MemoryNeed, memory_of
@@ -68,7 +69,14 @@ class Outcome:
         time = decode(RunTime, raw["time"])
         if [len(parts) for parts in time.by_operator] != [len(BOUNDS)] * len(data.operators):
             raise ValueError("its times do not match its operators")
-        return cls(Device.from_saved(raw["device"]), raw["execution"], time, decode(MemoryNeed, raw["memory"]))
+        total = math.fsum(map(math.fsum, time.by_operator))
+        if not math.isclose(total, time.latency_ms, rel_tol=1e-6) or not time.low_ms <= time.latency_ms <= time.high_ms:
+            raise ValueError("its latency is not the sum of its operators' times, or lies outside its range")
+        memory = decode(MemoryNeed, raw["memory"])
+        check_not_negative(vars(memory), "its memory")
+        if memory.peak_bytes != data.memory.peak_bytes:
+            raise ValueError("its peak memory is not that of its report")
+        return cls(Device.from_saved(raw["device"]), raw["execution"], time, memory)
 
 
 def memory_for(data: ProfileData, device: Device) -> MemoryNeed:

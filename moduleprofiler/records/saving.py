@@ -69,7 +69,10 @@ def reading(source: str) -> Iterator[None]:
 def opened(raw: Any, source: str) -> Record:
     """Any saved result, in today's format version."""
     if isinstance(raw, dict) and "format" not in raw and "notes" in raw:
-        raise ReportFileError(f"{source} holds only the rows of a table. Save the whole result that they are from.")
+        raise ReportFileError(
+            f"{source} holds only the rows of a table: it is a view that chooses some, or a comparison, diff or sweep "
+            "from a release that saved no more. Save the whole result that they are from."
+        )
     if not isinstance(raw, dict) or raw.get("format") != FORMAT:
         raise ReportFileError(f"{source} is not a saved report. Make one with report.save('name.json').")
     version = raw.get("format_version")

@@ -38,7 +38,9 @@ class Report(View):
         """The report whose `to_dict()` this is."""
         from ..records.saving import from_plain
 
-        return cls(from_plain(raw))
+        report = cls(from_plain(raw))
+        report._restore_options(raw)
+        return report
 
     @property
     def data(self) -> ProfileData:
@@ -178,9 +180,7 @@ class Report(View):
     @without_collections
     def to_dict(self) -> dict[str, Any]:
         """Everything, in strict JSON types. `"modules"` maps each module's name to its row."""
-        from ..records.saving import to_plain
-
-        return to_plain(self._data)
+        return self._plain()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Report) and self._data == other._data

@@ -18,7 +18,7 @@ from ..views.display import presented
 from ..views.fields import data_table
 from ..views.frames import to_frame
 from ..views.hiding import warn_of_unmatched
-from ..views.options import OPTION_NAMES, ViewOptions
+from ..views.options import ViewOptions
 from ..views.record_rows import pick_columns, sort_records, unhidden
 from .exportable import Exportable
 
@@ -128,9 +128,8 @@ class ResultTable(Exportable):
         return to_frame(records, columns)
 
     def _plain(self, table: Table) -> Record:
-        chosen = {name: getattr(self._options, name) for name in OPTION_NAMES}
-        view = {name: value for name, value in chosen.items() if value != getattr(ViewOptions(), name)}
-        body = {"rows": plain_records(self._data()[1]), **self._facts(), "notes": table.notes, "view": encode(view)}
+        view = encode(self._options.changes())
+        body = {"rows": plain_records(self._data()[1]), **self._facts(), "notes": table.notes, "view": view}
         return stamped(self.kind, body | self._saved())
 
     def _explorer(self) -> Explorer | None:

@@ -119,11 +119,25 @@ class View(Exportable):
         chart = plots.chart_of(self._data, self._outline, chosen, kind, by)
         return draw(replace(chart, title=chosen.caption or f"{chosen.title or self._data.name}: {chart.title}"), ax)
 
+    def _saved_options(self) -> Record:
+        """How it is displayed, unless that is as usual. A title is saved as the model's name."""
+        from ..records.codec import encode
+
+        changes = replace(self._options, title=None).changes()
+        return {"view": encode(changes)} if changes else {}
+
+    def _restore_options(self, raw: Record) -> None:
+        from ..records.codec import Invalid, decode
+
+        self._options = ViewOptions().updated(decode(dict[str, Any], raw.get("view", {})))
+        if self._options.chooses_data:
+            raise Invalid("chooses rows or columns", "view")
+
     def _plain(self) -> dict[str, Any]:
         from ..records.saving import plain_records, to_plain
 
         if not self._options.chooses_data:
-            return to_plain(replace(self._data, name=self._options.title or self._data.name))
+            return to_plain(replace(self._data, name=self._options.title or self._data.name)) | self._saved_options()
         records, columns = self._records()
         rows = plain_records([{column.name: record[column.name] for column in columns} for record in records])
         table = {row[columns[0].name]: row for row in rows} if self._options.table == "modules" else rows

@@ -155,6 +155,11 @@ class ViewOptions:
         checked: dict[str, Any] = {name: _reader_of(name)(value, name) for name, value in changes.items()}
         return dataclasses.replace(self, **checked)
 
+    def changes(self) -> dict[str, Any]:
+        """What `updated` takes to get here from the defaults."""
+        defaults = vars(ViewOptions())
+        return {name: value for name, value in vars(self).items() if value != defaults[name]}
+
     def hides(self, *names: str) -> bool:
         """Whether `hide` matches any of these: a row's name and its type, say."""
         return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for pattern in self.hide for name in names)

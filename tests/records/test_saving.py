@@ -1,5 +1,7 @@
+import functools
 import getpass
 import json
+import operator
 import os
 import random
 import socket
@@ -9,14 +11,34 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-from torch import randn
+from torch import nn, randn
 
 from moduleprofiler import ModuleProfiler, ReportFileError, load
 from moduleprofiler.records import saving
 
-from ..support.models import mlp, random_tree
+from ..support.models import count, dense, llama, llama_config, mlp, random_tree
 
 SAMPLES = sorted((Path(__file__).parents[1] / "saved_reports").glob("*.json"))
+
+
+def estimate():
+    return load(SAMPLES[-1]).estimate("l4")
+
+
+def generation():
+    model = llama(llama_config(16, 32, 1, 2, 2, 10))
+    return ModuleProfiler(timing=False).profile_generation(model, prompt_tokens=4, new_tokens=2)
+
+
+def nested():
+    return nn.Sequential(nn.Sequential(dense(4, 4)), dense(4, 4))
+
+
+def assert_refused(saved, place, value, message, folder):
+    functools.reduce(operator.getitem, place[:-1], saved)[place[-1]] = value
+    (folder / "r.json").write_text(json.dumps(saved))
+    with pytest.raises(ReportFileError, match=message):
+        load(folder / "r.json")
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -113,17 +135,43 @@ def test_damaged_files(damage, message, tmp_path):
         (("latency", "median_ms"), 1e9, "median of its samples"),
         (("memory_timeline", 0), [1], "a list of 4"),
         (("memory", "peak_bytes"), 1, "peak does not add up"),
+        (("memory", "weight_bytes"), 5, "not that of the modules"),
+        (("memory", "retained_bytes"), -5, "'retained_bytes' of the memory is negative"),
+        (("modules", "2", "calls"), -1, "'calls' of module '2' is negative"),
+        (("operators", 0, "read_bytes"), 7, "operators of module"),
+        (("view",), {"depth": 1}, "chooses rows"),
+        (("view",), {"digits": "many"}, "digits must be"),
         (("kind",), "forecast", "Upgrade"),
     ],
 )
 def test_every_row_is_checked(place, value, message, tmp_path):
-    holder = saved = json.loads(SAMPLES[-1].read_text())
-    for key in place[:-1]:
-        holder = holder[key]
-    holder[place[-1]] = value
-    (tmp_path / "r.json").write_text(json.dumps(saved))
-    with pytest.raises(ReportFileError, match=message):
-        load(tmp_path / "r.json")
+    assert_refused(json.loads(SAMPLES[-1].read_text()), place, value, message, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("make", "place", "value", "message"),
+    [
+        (lambda: json.loads(SAMPLES[0].read_text()), ("memory", "peak_bytes"), 1, "peak does not add up"),
+        (lambda: count(nested(), randn(3, 4)).to_dict(), ("modules", "0.0", "total_params"), 30, "module '0.0'"),
+        (lambda: estimate().to_dict(), ("outcome", "time", "latency_ms"), 1e3, "not the sum"),
+        (lambda: estimate().to_dict(), ("outcome", "time", "high_ms"), 0.0, "outside its range"),
+        (lambda: estimate().to_dict(), ("outcome", "memory", "peak_bytes"), 1, "not that of its report"),
+        (lambda: generation().to_dict(), ("generation", "active_params"), 10**12, "cannot have"),
+        (lambda: generation().to_dict(), ("generation", "cache_bytes"), -1, "cannot have"),
+    ],
+)
+def test_the_totals_of_other_results_are_checked(make, place, value, message, tmp_path):
+    assert_refused(make(), place, value, message, tmp_path)
+
+
+@pytest.mark.parametrize("make", [lambda: load(SAMPLES[-1]), estimate])
+def test_display_options_are_saved(make, tmp_path):
+    view = make().view(caption="Ours", labels={"0": "Stem"}, units={"macs": "M"}, digits=4, notes="A note.", fold=False)
+    view.save(tmp_path / "r.json")
+    loaded = load(tmp_path / "r.json")
+    assert type(loaded) is type(make())
+    assert (loaded.to_markdown(), loaded.to_dict()) == (view.to_markdown(), view.to_dict())
+    assert all(text in loaded.to_markdown() for text in ("Ours", "Stem", "0.2621", "A note."))
 
 
 def test_notes_of_version_1_get_their_codes(tmp_path):

@@ -3,6 +3,7 @@
 import itertools
 import math
 import numbers
+import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from ...document.numbers import Quantity
 from ...document.page import Run
 from ...document.table import Row, Table
 from ...errors import OptionError
-from ...records.codec import decode
+from ...records.codec import decode, encode
 from ...records.columns import Column, by_name, real, tally, text
 from ...records.data import ProfileData, Record
 from ...records.saving import from_plain, to_plain
@@ -27,6 +28,7 @@ from .comparability import definitions, own_warnings, remarks, run_notes
 from .polynomial import MOST_DEGREE, Formula, evaluate, formula_from_plain, formula_to_plain
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -42,11 +44,15 @@ def can_have_formula(axes: Mapping[str, Sequence[Any]]) -> bool:
     return bool(varied) and all(type(value) is int and value >= 0 for value in varied)
 
 
+def _is_number(value: Any) -> bool:
+    """One that JSON can hold."""
+    return type(value) is int or (type(value) is float and math.isfinite(value))
+
+
 def _size_column(name: str, values: Sequence[Any]) -> Column:
     if all(type(value) is int for value in values):
         return tally(name, name)
-    is_numeric = all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in values)
-    return real(name, name, Quantity.PLAIN) if is_numeric else text(name, name)
+    return real(name, name, Quantity.PLAIN) if all(map(_is_number, values)) else text(name, name)
 
 
 def _results(report: Report | None, names: Sequence[str]) -> Record:
@@ -58,9 +64,18 @@ def _results(report: Report | None, names: Sequence[str]) -> Record:
 def _plain_size(value: Any) -> Any:
     """What JSON cannot hold, such as a dtype, is kept as the text that tables show."""
     if isinstance(value, tuple):
-        return list(map(_plain_size, value))
-    is_plain = type(value) in (type(None), bool, int, str) or (type(value) is float and math.isfinite(value))
-    return value if is_plain else str(value)
+        return tuple(map(_plain_size, value))
+    return value if type(value) in (type(None), bool, str) or _is_number(value) else str(value)
+
+
+def _plain_sizes(values: Sequence[Any]) -> list[Any]:
+    """Those that would be alike, as `"cpu"` and `torch.device("cpu")` would, are told apart by their places."""
+    taken: dict[Any, None] = {}
+    for place, plain in enumerate(map(_plain_size, values), 1):
+        while plain in taken:
+            plain = f"{plain} ({place})"
+        taken[plain] = None
+    return [*taken]
 
 
 class Sweep(ResultTable):
@@ -91,10 +106,22 @@ class Sweep(ResultTable):
         results = (MEASURES[name].column if name in MEASURES else text(name, "Status") for name in names)
         super().__init__(records, columns | by_name(*results))
 
+    def to_dataframe(self) -> "pd.DataFrame":
+        """The exact values. Sizes such as infinity, which documents hold as text, are numbers here."""
+        frame = super().to_dataframe()
+        for name, values in self._axes.items():
+            are_real = all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in values)
+            if are_real and self._columns[name].quantity is None:
+                frame[name] = frame[name].map({str(value): float(value) for value in values})
+        return frame
+
     def _saved(self) -> Record:
-        axes = [{"name": name, "sizes": _plain_size(tuple(values))} for name, values in self._axes.items()]
+        sizes = [dict(zip(values, _plain_sizes(values), strict=True)) for values in self._axes.values()]
+        axes = [
+            {"name": name, "sizes": encode([*plain.values()])} for name, plain in zip(self._axes, sizes, strict=True)
+        ]
         points = [
-            {"sizes": _plain_size(point), "report": report and to_plain(report.data)}
+            {"sizes": encode([*map(operator.getitem, sizes, point)]), "report": report and to_plain(report.data)}
             for point, report in self.reports.items()
         ]
         return {"name": self.title, "axes": axes, "points": points}
@@ -109,7 +136,9 @@ class Sweep(ResultTable):
             as_tuples(point["sizes"]): point["report"] and Report(from_plain(point["report"]))
             for point in raw["points"]
         }
-        if not axes or list(reports) != list(dict.fromkeys(itertools.product(*axes.values()))):
+        # The lengths come first, since a few long axes have more combinations than memory holds.
+        is_complete = axes and len(reports) == math.prod(map(len, axes.values()))
+        if not is_complete or list(reports) != list(itertools.product(*axes.values())):
             raise ValueError("its points are not the combinations of its sizes")
         formula = raw["formula"] and formula_from_plain(raw["formula"])
         sweep = cls(decode(str, raw["name"]), axes, reports, formula)

@@ -203,13 +203,16 @@ class Estimate(View):
         rows = plain_records({name: record[name] for name in names} for record in records)
         source = replace(self._source, name=self._options.title or self._source.name)
         body = {"name": source.name, **summary, "modules": {row["module"]: row for row in rows}, "notes": self.notes}
-        return stamped("estimate", body | {"outcome": self._outcome.saved(), "report": to_plain(source)})
+        body |= {"outcome": self._outcome.saved(), "report": to_plain(source), **self._saved_options()}
+        return stamped("estimate", body)
 
     @classmethod
     def from_saved(cls, raw: Record) -> "Estimate":
         """The estimate that `to_dict` described."""
         source = from_plain(raw["report"])
-        return cls(source, Outcome.restored(raw["outcome"], source))
+        estimate = cls(source, Outcome.restored(raw["outcome"], source))
+        estimate._restore_options(raw)
+        return estimate
 
     def document(self, **options: Any) -> Document:
         document = super().document(**options)

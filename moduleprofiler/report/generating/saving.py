@@ -17,4 +17,7 @@ def generation_from_plain(raw: Record) -> GenerationData:
     last = facts.new_tokens - 1
     if min(facts.batch, facts.prompt_tokens, facts.new_tokens) < 1 or (last and not {1, last} <= steps.keys()):
         raise Invalid("lacks the first or the last", "steps")
-    return GenerationData(facts, from_plain(raw["prefill"]), dict(sorted(steps.items())))
+    prefill = from_plain(raw["prefill"])
+    if facts.cache_bytes < 0 or not 0 <= facts.active_params <= prefill.root["total_params"]:
+        raise Invalid("has a cache or active parameters that its model cannot have", "generation")
+    return GenerationData(facts, prefill, dict(sorted(steps.items())))

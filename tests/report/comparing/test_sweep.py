@@ -1,5 +1,7 @@
 import functools
 import json
+import tracemalloc
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -134,3 +136,31 @@ def test_a_plot_takes_the_labels():
 def test_the_page_says_what_was_run():
     sweep = ModuleProfiler(timing=False).sweep(nn.Linear(4, 4), lambda n: torch.ones(n, 4), n=[1, 2])
     assert "Forward pass. Input: 1×4 float32" in sweep.to_html()
+
+
+@pytest.mark.parametrize(
+    ("sizes", "saved"),
+    [
+        ([0.5, float("inf")], [0.5, "inf"]),
+        ([Fraction(1, 2), Fraction(1, 4)], ["1/2", "1/4"]),
+        (["cpu", torch.device("cpu")], ["cpu", "cpu (2)"]),
+    ],
+)
+def test_sizes_that_json_lacks_keep_their_rows(sizes, saved, tmp_path):
+    sweep = ModuleProfiler(timing=False).sweep(dense(4, 2), lambda size: randn(3, 4), size=sizes)
+    sweep.save(tmp_path / "sweep.json")
+    assert list(load(tmp_path / "sweep.json").reports) == [(size,) for size in saved]
+    assert f"| {sizes[1]} " in sweep.to_markdown()
+    assert sweep.to_dataframe()["size"][0] == sizes[0]
+
+
+def test_long_axes_in_a_damaged_file_are_not_multiplied_out(tmp_path):
+    saved = ModuleProfiler(timing=False).sweep(dense(4, 2), lambda rows: randn(rows, 4), rows=[1]).to_dict()
+    saved["axes"] = [{"name": name, "sizes": list(range(60))} for name in "abc"]
+    (tmp_path / "sweep.json").write_text(json.dumps(saved))
+    tracemalloc.start()
+    with pytest.raises(ReportFileError, match="not the combinations"):
+        load(tmp_path / "sweep.json")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**22  # 216,000 points would take over 13 MiB.
