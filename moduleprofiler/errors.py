@@ -44,6 +44,10 @@ class ComparisonWarning(UserWarning):
     """The compared reports were made with different inputs or on different hardware."""
 
 
+class OptionWarning(UserWarning):
+    """A name in an option matches nothing, so it has no effect."""
+
+
 def unknown_choice(kind: str, name: object, choices: Iterable[str]) -> OptionError:
     """An error that offers the nearest names, or all of them if none is near."""
     names = list(choices)

@@ -17,6 +17,8 @@ _NEEDS = {
     "trust_pt2": ({Kind.EXPORTED}, "an exported program, in a .pt2 file"),
     "arguments": ({Kind.TORCHVISION, Kind.TIMM, Kind.HUB, Kind.FACTORY}, "a model that is yet to be built"),
 }
+# A saved comparison keeps its label for later.
+_LABELLED = ("latex", "typst", "pdf", "json")
 _BUDGETS = ("max_params", "max_macs", "max_peak_memory", "max_latency")
 # Options that make another kind of result, and those that have no meaning for it.
 _EXCLUSIONS = {
@@ -32,7 +34,7 @@ _EXCLUSIONS = {
         *_BUDGETS,
     ),
     "largest": ("kernels", "trace", "as_counted_by", "utilization", *_BUDGETS),
-    "on": ("kernels", "trace", "diff", "as_counted_by", "utilization"),
+    "on": ("kernels", "trace", "diff", "as_counted_by", "utilization", "max_latency"),
     "utilization": ("kernels", "trace", "as_counted_by"),
     "as_counted_by": ("kernels", "trace"),
 }
@@ -52,6 +54,11 @@ def _check_output(output: Output, flags: Mapping[str, str]) -> None:
         if not able:
             raise OptionError(f"{flags[name]} is for a printed table: add --format latex, or -o table.tex.")
         able[0](**{name: value})
+    formats = {exporter.name for exporter in exporters} or {"text"}
+    if "label" in flags and formats.isdisjoint(_LABELLED):
+        raise OptionError("--label is for LaTeX and Typst: add --format latex, or -o table.tex.")
+    if "caption" in flags and formats <= {"csv", "latex-macros"}:
+        raise OptionError(f"--caption does not apply, since {min(formats)} has no caption.")
 
 
 def _source_slips(options: Options) -> Iterator[str]:
@@ -127,6 +134,14 @@ def _sizing_slips(options: Options) -> Iterator[str]:
         yield "--utilization needs a timed run."
 
 
+def _view_slips(options: Options) -> Iterator[str]:
+    view = options.view
+    # These sort by the main measure.
+    is_sorted = view.sort_by or view.top or view.group_by or options.output.kernels
+    if view.ascending and not is_sorted:
+        yield "--ascending needs --sort-by."
+
+
 def _comparing_slips(options: Options) -> Iterator[str]:
     comparing, count = options.comparing, options.row_count
     if comparing.diff and count != 2:
@@ -143,7 +158,7 @@ def _comparing_slips(options: Options) -> Iterator[str]:
 
 def check(options: Options) -> None:
     _check_output(options.output, options.flags)
-    for slips in (_machine_slips, _source_slips, _sizing_slips, _run_slips, _comparing_slips):
+    for slips in (_machine_slips, _source_slips, _sizing_slips, _run_slips, _comparing_slips, _view_slips):
         if (slip := next(slips(options), None)) is not None:
             raise OptionError(slip)
     view = options.view

@@ -2,9 +2,10 @@
 
 import os
 import sys
+import warnings
 from typing import Any
 
-from ..errors import OptionError
+from ..errors import OptionError, OptionWarning
 from ..exporters.registry import exporter_for, exporter_named
 from ..exporters.text import console_options
 from ..report.exportable import Exportable
@@ -29,11 +30,26 @@ def _print(content: str | bytes, encoding: str = "utf-8") -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _check_view(result: Exportable, view: dict[str, Any]) -> None:
+    """A wrong view option is reported before any file is written."""
+    document = result.document(**view)
+    is_about_shapes = "batch_axis" in view and not isinstance(result, View)
+    if is_about_shapes and not any(field.to_unbatched_text for field in document.table.fields):
+        raise OptionError("--no-batch-axis does not apply, since this table has no shapes.")
+    if "labels" in view:
+        explorer = document.explorer()
+        tables = [document.table, *([explorer.table] if explorer else [])]
+        shown = {str(row.label) for table in tables for row in table.all_rows}
+        shown |= {field.title for table in tables for field in table.fields}
+        for name, text in view["labels"].items():
+            if not any(text in label for label in shown):
+                warnings.warn(f"--rename: {name!r} matches no row or column.", OptionWarning, stacklevel=1)
+
+
 def write(result: Exportable, view: dict[str, Any], output: Output, preface: Exportable | None) -> None:
     if output.trace and not isinstance(result, Report):
         raise OptionError(f"--trace is for a report, and this is a {type(result).__name__}.")
-    # A wrong view option is reported before any file is written.
-    result.document(**view)
+    _check_view(result, view)
 
     def chosen(format_name: str) -> dict[str, Any]:
         """A report's JSON is the saved report, which keeps everything whatever the view."""

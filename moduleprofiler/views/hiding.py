@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 
 from ..document.document import Document
+from ..errors import OptionWarning
 from .display import names_of
 from .modules.block_values import SHOWN_COLUMNS
 from .modules.cutting import REGULARISER
@@ -51,4 +52,5 @@ def warn_of_unmatched(hide: Iterable[str], unhidden: Callable[[], Document], mod
             by_lower = {name.lower(): name for name in sorted(columns | names)}
             near = [repr(by_lower[name]) for name in difflib.get_close_matches(entry.lower(), by_lower, n=3)]
             advice = f" Did you mean {' or '.join(near)}?" if near else ""
-            warnings.warn(f"hide: {entry!r} matches no row, type or column.{advice}", stacklevel=_callers_level())
+            message = f"hide: {entry!r} matches no row, type or column.{advice}"
+            warnings.warn(message, OptionWarning, stacklevel=_callers_level())

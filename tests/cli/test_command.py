@@ -144,6 +144,11 @@ def test_budgets(run, budget, status):
         ("resnet18 --no-timing --iterations 3", "--iterations needs a timed run"),
         ("resnet18 --dry-run --kernels", "runs no kernel"),
         ("resnet18 --optimizer sgd", "needs --train"),
+        (f"{SAMPLE} --on l4 --max-latency 5", "--max-latency does not apply with --on"),
+        (f"{SAMPLE} --label tab:cost", "for LaTeX and Typst"),
+        (f"{SAMPLE} --caption Cost -f csv", "csv has no caption"),
+        (f"{SAMPLE} --ascending", "needs --sort-by"),
+        ("--list-devices --no-batch-axis", "has no shapes"),
         ("", "required"),
     ],
 )
@@ -152,6 +157,20 @@ def test_a_wrong_call_gets_one_line(run, line, message):
     (complaint,) = [text for text in err.splitlines() if text != "chatter"]
     assert (status, out) == (2, "")
     assert message in complaint
+
+
+@pytest.mark.parametrize(
+    ("option", "warning"),
+    [
+        ("--hide Lineer", "Did you mean 'Linear'"),
+        ("--rename nope=Stem", "'nope' matches no row or column"),
+        ("--hide Linear --rename 1=Gate --rename macs=Work", None),
+    ],
+)
+def test_a_name_that_matches_nothing_gets_a_warning(run, option, warning):
+    status, _, err = run(f"{SAMPLE} {option}")
+    assert status == 0
+    assert warning in err if warning else err == ""
 
 
 def test_a_missing_library_says_what_to_install(run, monkeypatch):
