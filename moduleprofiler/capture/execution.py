@@ -44,7 +44,7 @@ class Execution(Listener):
         return arguments
 
     def run(self, operator: Operator, call: Call) -> Any:
-        return operator.run(*call.args, **call.kwargs)
+        return operator.run(call.args, call.kwargs)
 
     def explained(self, error: Exception, where: str) -> Exception | None:
         """An error to raise in place of one that the run raised."""

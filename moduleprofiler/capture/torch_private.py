@@ -55,7 +55,7 @@ BINDINGS: dict[str, Callable[..., Any]] = {
     "aten::permute": _FUNCTIONS.permute,
     "aten::view": _C.TensorBase.view,
     "aten::expand": _C.TensorBase.expand,
-    # The operator knows nothing of a default device.
+    # The operator knows nothing of a default type of tensor, which may name a device.
     "aten::empty.memory_format": functools.partial(_FUNCTIONS.empty, device=torch.device("cpu")),
 }
 
@@ -109,8 +109,12 @@ def is_higher_order(func: object) -> bool:
 
 
 def kernel_of(func: Any) -> Any:
-    """The quickest way to call an operator: without its Python wrapper, unless that wrapper has work to do."""
-    return BINDINGS.get(func.name(), func._op) if type(func) is torch._ops.OpOverload else func
+    """An operator without its Python wrapper, unless that wrapper has work to do."""
+    return func._op if type(func) is torch._ops.OpOverload else func
+
+
+def binding_of(func: Any) -> Callable[..., Any] | None:
+    return BINDINGS.get(func.name()) if type(func) is torch._ops.OpOverload else None
 
 
 def schema_of(func: Any) -> Any:

@@ -2,9 +2,12 @@
 
 import pytest
 import torch
-from torch import randn
+from torch import nn, randn
 
-from moduleprofiler.capture.torch_private import BINDINGS, kernel_of
+from moduleprofiler import ModuleProfiler
+from moduleprofiler.capture.torch_private import BINDINGS, binding_of
+
+from ..support.models import Net
 
 aten = torch.ops.aten
 IMAGE, ROW, NUMBER = torch.arange(24.0).view(2, 3, 2, 2), torch.tensor([1.0, 2, 3]), torch.tensor(2.0)
@@ -35,12 +38,27 @@ def described(result, with_values):
 
 
 @pytest.mark.parametrize(("overload", "args", "kwargs"), CALLS)
-def test_a_binding_gives_what_its_operator_does_whatever_the_default_device(overload, args, kwargs):
+def test_a_binding_gives_what_its_operator_does(overload, args, kwargs):
     has_values = overload is not aten.empty.memory_format
     with torch.device("meta"):
-        bound, generic = kernel_of(overload)(*args, **kwargs), overload(*args, **kwargs)
+        bound, generic = binding_of(overload)(*args, **kwargs), overload(*args, **kwargs)
     assert described(bound, has_values) == described(generic, has_values)
 
 
 def test_every_binding_is_compared():
     assert {overload.name() for overload, _, _ in CALLS} == BINDINGS.keys()
+
+
+def test_a_backward_pass_does_not_reach_an_override_of_a_binding():
+    class Doubling(nn.Parameter):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            with torch._C.DisableTorchFunctionSubclass():
+                result = func(*args, **(kwargs or {}))
+            return 2 * result if func is torch.transpose else result
+
+    model = Net(lambda net, x: torch.bmm(x, net.weight), weight=Doubling(torch.ones(1, 2, 2)))
+    x = torch.ones(1, 1, 2, requires_grad=True)
+    with ModuleProfiler(timing=False).record(model):
+        model(x).sum().backward()
+    assert x.grad.tolist() == [[[2, 2]]]

@@ -72,7 +72,7 @@ class MetaKernels:
     def run(self, operator: Operator, call: Call) -> Any:
         # `out=` arguments may be resized, which a remembered answer would not do.
         if operator.written and not operator.name.endswith("_") and call.kwargs:
-            return operator.run(*call.args, **call.kwargs)
+            return operator.run(call.args, call.kwargs)
         if (result := self.recall(call)) is not UNKNOWN:
             return result
         result = NotImplemented
@@ -84,7 +84,7 @@ class MetaKernels:
         elif operator.name in self._own:
             result = self._own[operator.name](call)
         if result is NotImplemented:
-            result = operator.run(*call.args, **call.kwargs)
+            result = operator.run(call.args, call.kwargs)
         if call.memo is not None and _is_repeatable(operator, call):
             with contextlib.suppress(LookupError):
                 call.memo[self._device, torch.get_default_dtype()] = _recipe(result, call)

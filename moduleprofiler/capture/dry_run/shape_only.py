@@ -32,7 +32,7 @@ _CPU = torch.device("cpu")
 
 
 def _run(operator: Operator, call: Call) -> Any:
-    return operator.run(*call.args, **call.kwargs)
+    return operator.run(call.args, call.kwargs)
 
 
 def _converted(value: Any, convert: Callable[[Tensor], Tensor], device: torch.device) -> Any:

@@ -98,7 +98,7 @@ class OperatorWatcher(torch_private.DispatchMode):
         if self._pauses is None:
             if route.is_unheard:
                 self.view_calls += route.operator.is_view
-                return route.operator.run(*args, **kwargs)
+                return route.operator.run(args, kwargs)
             return self._observe(func, route, args, kwargs)
         self._pauses.pause()
         try:
