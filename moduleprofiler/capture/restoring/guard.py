@@ -14,7 +14,7 @@ from ...records.phases import BACKWARD, Phase
 from .. import torch_private
 from ..autograd import parameters_behind
 from ..objects import tensors_in
-from ..tensors import bytes_of
+from ..tensors import bytes_of, plain_parts
 from ..tree import ModuleTree, Node
 from ..watching.listener import Listener
 from ..watching.watcher import OperatorWatcher
@@ -50,6 +50,7 @@ class Guard(Listener):
         # Run from the last to the first.
         self._undo: list[tuple[str, Undo]] = []
         self._failures: dict[str, None] = {}
+        self._adopted: set[int] = set()
         # Known once the guard has been left.
         self.not_restored: list[str] = []
 
@@ -139,9 +140,20 @@ class Guard(Listener):
 
     def before_write(self, tensor: Tensor) -> None:
         """Any memory from before the run is saved, also where no walk has found its owner."""
-        is_state = self._workload.optimizer is not None and self._optimizer_state.tensor_states.owns(tensor)
-        is_state = is_state and not self.snapshot.tensor_states.owns(tensor)
-        (self._optimizer_state if is_state else self.snapshot).tensor_states.writes.save(tensor)
+        own, state = self.snapshot.tensor_states, self._optimizer_state.tensor_states
+        if self._workload.optimizer is not None and state.owns(tensor) and not own.owns(tensor):
+            state.writes.save(tensor)
+        elif not self._may_be_new(tensor) or own.owns(tensor):
+            own.writes.save(tensor)
+
+    def memory_adopted(self, address: int) -> None:
+        self._adopted.add(address)
+
+    def _may_be_new(self, tensor: Tensor) -> bool:
+        """Undoing a write to such memory could spoil a table that the model has built for later calls."""
+        # A buffer of Python's or another library's comes in without any operator, and cannot be resized.
+        storages = (part.untyped_storage() for part in plain_parts(tensor))
+        return any(torch_private.address_of(each) in self._adopted or not each.resizable() for each in storages)
 
     def expect_unseen_writes(self) -> None:
         """Timed runs are not watched, and with other data they may write where the counting pass did not."""
@@ -149,7 +161,8 @@ class Guard(Listener):
         optimizer = self._workload.optimizer
         trained = tensors_in([optimizer.param_groups, optimizer.state]) if optimizer is not None else []
         for tensor in (*small, *trained):
-            self.before_write(tensor)
+            if not (tensor.is_quantized or tensor.is_mkldnn):  # Packed weights, some of which cannot be copied.
+                self.before_write(tensor)
 
     def reset(self) -> None:
         """Return to the starting state, checking everything."""

@@ -13,6 +13,7 @@ from torch import Tensor
 from .. import torch_private
 from ..tensors import is_ordinary, plain_parts
 from .transaction import Undo
+from .unusual import Unusual
 from .writes import Writes
 
 _IS_LEAF, _DATA, _DTYPE = map(operator.attrgetter, ("is_leaf", "data", "dtype"))
@@ -26,15 +27,18 @@ _REGION = (
     Tensor.storage_offset,
     Tensor.stride,
     Tensor.is_conj,
+    Tensor.is_neg,
     operator.attrgetter("shape", "dtype"),
 )
 
 
 def _lie_alike(tensors: list[Tensor], aliases: list[Any]) -> bool:
     """Whether each is the same view of the same memory as its alias."""
-    # `is_set_to` is the quickest, but it has no kernel for meta tensors, and would copy a conjugate view.
+    # `is_set_to` is the quickest, but it has no kernel for meta tensors, and would copy a conjugated or negated view.
+    both = (*tensors, *aliases)
+    are_direct = not any(map(Tensor.is_conj, both)) and not any(map(Tensor.is_neg, both))
     with contextlib.suppress(RuntimeError), torch_private.without_python_dispatch():
-        if not any(map(Tensor.is_conj, (*tensors, *aliases))) and all(map(Tensor.is_set_to, tensors, aliases)):
+        if are_direct and all(map(Tensor.is_set_to, tensors, aliases)):
             return [*map(_DTYPE, tensors)] == [*map(_DTYPE, aliases)]
     return all([*map(read, tensors)] == [*map(read, aliases)] for read in _REGION)
 
@@ -66,6 +70,8 @@ def _restore(tensor: Tensor, fields: tuple[Any, ...], alias: Tensor | None) -> b
     if was_leaf and tensor.is_leaf:
         if tensor.requires_grad != requires_grad or tensor.grad is not gradient:
             tensor.requires_grad, tensor.grad, changed = requires_grad, gradient, True
+    elif tensor.is_leaf:
+        raise RuntimeError("it was detached from its history")
     elif tensor.retains_grad:
         tensor.grad = gradient
     return changed
@@ -76,7 +82,7 @@ class _Group:
 
     def __init__(self, tensors: list[Tensor]) -> None:
         self.tensors = tensors
-        is_usual = self._is_usual = all(map(is_ordinary, tensors)) and all(map(_IS_LEAF, tensors))
+        is_usual = self.is_usual = all(map(is_ordinary, tensors)) and all(map(_IS_LEAF, tensors))
         self.fields = [*map(_FIELDS if is_usual else _fields, tensors)]
         # Another view of each one's memory, for when `.data` is assigned.
         self.aliases: list[Tensor | None] = [*map(_DATA if is_usual else _alias, tensors)]
@@ -84,7 +90,7 @@ class _Group:
 
     def is_unchanged(self) -> bool:
         """False if that takes a closer look."""
-        if not self._is_usual or not all(map(_IS_LEAF, self.tensors)):
+        if not self.is_usual or not all(map(_IS_LEAF, self.tensors)):
             return False
         now, before = map(itertools.chain.from_iterable, (map(_FIELDS, self.tensors), self.fields))
         with contextlib.suppress(Exception):
@@ -104,6 +110,7 @@ class TensorStates:
         self.tensors: list[Tensor] = []
         self.writes = Writes()
         self._groups: list[_Group] = []
+        self._unusual: list[Unusual] = []
         # By the tensor's id.
         self._changed: dict[int, _State] = {}
         self._storages: set[torch.UntypedStorage] = set()
@@ -113,6 +120,8 @@ class TensorStates:
         """Remember some tensors, and return what they refer to."""
         self._groups.append(group := _Group(tensors))
         self.tensors += tensors
+        if not group.is_usual:
+            self._unusual += [Unusual(t) for t, alias in zip(tensors, group.aliases, strict=True) if alias is None]
         return itertools.chain.from_iterable(map(_REFERENCES, group.fields))
 
     def owns(self, tensor: Tensor) -> bool:
@@ -127,7 +136,9 @@ class TensorStates:
     def undo_steps(self, *, everything: bool) -> list[tuple[str, Undo]]:
         groups, states = ([*self._groups], []) if everything else ([], [*self._changed.values()])
         steps: list[tuple[str, Undo]] = [("a tensor", functools.partial(self._restore, groups, states))]
-        return [*steps, *self.writes.undo_steps(), *[("versions of tensors", self._restore_versions)] * everything]
+        steps += self.writes.undo_steps()
+        steps += [("a tensor", functools.partial(unusual.restore, self.writes)) for unusual in self._unusual]
+        return [*steps, *[("versions of tensors", self._restore_versions)] * everything]
 
     def _restore(self, groups: list[_Group], states: list[_State]) -> None:
         """It uses up its arguments, so that it goes on from where it was interrupted."""

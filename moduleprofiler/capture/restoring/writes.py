@@ -9,11 +9,18 @@ from ...costs.call import is_sparse
 from ..tensors import plain_parts
 from .transaction import Undo
 
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
 
 def _unexpanded(tensor: Tensor) -> Tensor:
     """Each element of memory once, since an expanded view cannot be written to."""
     sizes = [size if stride else min(size, 1) for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
     return tensor.as_strided(sizes, tensor.stride()) if 0 in tensor.stride() else tensor
+
+
+def _bits(tensor: Tensor) -> Tensor:
+    """As numbers, 0.0 equals -0.0, and NaN equals nothing."""
+    return tensor.resolve_neg().view(_INTEGERS[tensor.element_size()]) if tensor.is_floating_point() else tensor
 
 
 class _SavedStorage:
@@ -39,28 +46,33 @@ class _SavedStorage:
             for view, saved in reversed(self.regions.values()):
                 # Memory that was saved just in case may be read-only, and FSDP may have freed its own.
                 is_unchanged = view.is_cpu and not view.is_nested and view.untyped_storage().nbytes()
-                if view.untyped_storage().nbytes() and not (is_unchanged and torch.equal(view, saved)):
+                if view.untyped_storage().nbytes() and not (is_unchanged and torch.equal(_bits(view), _bits(saved))):
                     view.copy_(saved)
 
 
-def _restore_sparse(tensor: Tensor, saved: Tensor) -> None:
-    with torch.inference_mode(False), torch.no_grad():
+def _restore_whole(tensor: Tensor, saved: Tensor) -> None:
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
         tensor.copy_(saved)
 
 
 class Writes:
     def __init__(self) -> None:
         self._storages: dict[torch.UntypedStorage, _SavedStorage] = {}
-        self._sparse: dict[int, Undo] = {}
+        self._whole: dict[int, Undo] = {}
 
     def save(self, tensor: Tensor) -> None:
-        if not is_sparse(tensor):
+        # A write may replace a sparse tensor's parts or a quantised one's scale, and mkldnn shows no storage.
+        if is_sparse(tensor) or tensor.is_mkldnn or tensor.is_quantized:
+            if not self.has_whole(tensor):
+                self._whole[id(tensor)] = functools.partial(_restore_whole, tensor, tensor.detach().clone())
+        else:
             for part in plain_parts(tensor):
                 if not part.is_meta:
                     self._storages.setdefault(part.untyped_storage(), _SavedStorage()).save(part)
-        elif id(tensor) not in self._sparse:  # A write may replace its parts, so it is saved whole.
-            self._sparse[id(tensor)] = functools.partial(_restore_sparse, tensor, tensor.detach().clone())
+
+    def has_whole(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._whole
 
     def undo_steps(self) -> list[tuple[str, Undo]]:
-        steps = (*(saved.restore for saved in self._storages.values()), *self._sparse.values())
+        steps = (*(saved.restore for saved in self._storages.values()), *reversed(self._whole.values()))
         return [("the values of a tensor", step) for step in steps]

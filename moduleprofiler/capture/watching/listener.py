@@ -46,6 +46,9 @@ class Listener:
     def before_write(self, tensor: Tensor) -> None:
         """An operator is about to overwrite memory that is older than the run."""
 
+    def memory_adopted(self, address: int) -> None:
+        """A tensor is being put on a storage that no operator made, and which may be new."""
+
     def operator_ran(self, operator: Operator, call: Call) -> None:
         """Views are left out."""
 

@@ -11,20 +11,24 @@ from torch import Tensor
 from .. import torch_private
 from ..execution import Execution
 from ..restoring import interrupts
+from ..tensors import storages_of
 from .calls import add_result, call_of
 from .control_flow import eager_code
 from .listener import Listener, handlers, listening_to
 from .operators import Operator, describe
 from .scripts import MARKER
 
+# The argument that brings the memory: of `torch.tensor` and `from_numpy`, and of copying and unpickling.
+_ADOPTING = {"aten::lift_fresh": 0, "aten::set_": 1}
+
 
 class _Route:
     """What one run does with every call of an operator."""
 
-    __slots__ = ("handlers", "is_unheard", "may_have_parts", "operator")
+    __slots__ = ("adopted", "handlers", "is_unheard", "may_have_parts", "operator")
 
     def __init__(self, operator: Operator, listeners: Sequence[Listener], is_kept_whole: bool) -> None:
-        self.operator = operator
+        self.operator, self.adopted = operator, _ADOPTING.get(operator.name)
         # Views cost nothing and are a third of all operators, so they just run.
         self.is_unheard = operator.is_silent and not is_kept_whole
         self.may_have_parts = not is_kept_whole and (
@@ -66,6 +70,7 @@ class OperatorWatcher(torch_private.DispatchMode):
             listening_to(listeners, "operator_ran"),
             handlers(listeners, "before_write"),
         )
+        self._on_adoption = handlers(listeners, "memory_adopted")
         # By the id of the overload, which `describe` keeps alive. An overload's own hash runs in Python.
         self._routes: dict[int, _Route] = {}
         self._pauses = self._execution.pauses
@@ -95,6 +100,8 @@ class OperatorWatcher(torch_private.DispatchMode):
         if (route := self._routes.get(id(func))) is None:
             operator = describe(func)
             route = self._routes[id(func)] = _Route(operator, self._listeners, operator.name in self._kept_whole)
+        if route.adopted is not None and route.adopted < len(args):
+            self._adopt(args[route.adopted])
         if self._pauses is None:
             if route.is_unheard:
                 self.view_calls += route.operator.is_view
@@ -106,6 +113,11 @@ class OperatorWatcher(torch_private.DispatchMode):
             return self._observe(func, route, args, kwargs)
         finally:
             self._pauses.resume(by_operator=True)
+
+    def _adopt(self, source: Any) -> None:
+        address = storages_of([source])[0] if isinstance(source, Tensor) else torch_private.address_of(source)
+        for handler, _ in self._on_adoption:
+            handler(address)
 
     def _observe(self, func: Any, route: _Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         operator = route.operator
