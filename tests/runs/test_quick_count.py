@@ -264,3 +264,59 @@ def test_a_deleted_model_is_freed_without_a_collection(profile):
         assert (weight(), report.params) == (None, 4 * 5)
     finally:
         gc.enable()
+
+
+class OnHost(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) if x.device.type == "cpu" else x
+
+
+class ByBase(OnHost):
+    def forward(self, x):
+        return super().forward(x)
+
+
+class ByStaticMethod(nn.Linear):
+    is_on_host = staticmethod(lambda x: x.device.type == "cpu")
+
+    def forward(self, x):
+        return super().forward(x) if self.is_on_host(x) else x
+
+
+class ByProperty(nn.Linear):
+    is_on_host = property(lambda self: self.weight.is_cpu)
+
+    def forward(self, x):
+        return super().forward(x) if self.is_on_host else x
+
+
+def by_attribute(test):
+    return lambda *sizes: Net(lambda net, x: net.layer(x) if net.test(x) else x, layer=nn.Linear(*sizes), test=test)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(ByBase, ByStaticMethod, ByProperty),
+        by_attribute(lambda x: isinstance(x, torch.FloatTensor)),
+        by_attribute(lambda x: x.type() == "torch.FloatTensor"),
+    ],
+)
+def test_a_test_for_the_device_is_found_beyond_forward(make):
+    assert mp.count(make(8, 8), torch.ones(4, 8)).macs == 4 * 8 * 8
+
+
+@pytest.mark.parametrize("profile", [mp.count, mp.ModuleProfiler(dry_run=True).profile])
+def test_an_input_and_a_buffer_keep_their_class(profile):
+    class Image(torch.Tensor):
+        pass
+
+    model = Net(lambda net, x: [net.layer(t) for t in (x, net.seen) if isinstance(t, Image)], layer=dense(8, 8))
+    model.register_buffer("seen", torch.ones(1, 8).as_subclass(Image))
+    assert profile(model, torch.ones(4, 8).as_subclass(Image)).macs == (4 + 1) * 8 * 8
+
+
+def test_a_dry_run_that_assigns_real_data_says_what_it_lacks():
+    model = Net(lambda net, x: setattr(net.layer.weight, "data", torch.ones(2, 2)), layer=dense(2, 2))
+    with pytest.raises(mp.MissingValueError, match="Shapes alone are not enough"):
+        mp.ModuleProfiler(dry_run=True).profile(model, torch.ones(2))

@@ -95,8 +95,12 @@ def is_view(tensor: Tensor) -> bool:
     return bool(tensor._is_view())
 
 
+def has_own_dispatch(kind: type[Tensor]) -> bool:
+    return kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
 def parameter_like(parameter: Tensor, data: Tensor) -> Tensor:
-    """A parameter of the same class, without running that class's constructor. `data` must be new."""
+    """A parameter or tensor of the same class, without running that class's constructor. `data` must be new."""
     if type(parameter) is not torch.nn.Parameter or data._base is not None:
         return Tensor._make_subclass(type(parameter), data, parameter.requires_grad)
     data.__class__, data.requires_grad = torch.nn.Parameter, parameter.requires_grad  # It spares a second tensor.

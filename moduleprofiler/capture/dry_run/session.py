@@ -35,8 +35,10 @@ from .placement import Placement
 from .shape_only import ShapeOnlyExecutor
 from .stand_ins import StandIns
 
-# How torch words it when code reads a meta tensor's values without an operator.
-_NO_VALUE = re.compile(r"\bmeta\b|unallocated storage|Cannot access data pointer", re.IGNORECASE)
+# How torch words it when code reads or assigns a meta tensor's values without an operator, or nests some.
+_NO_VALUE = re.compile(
+    r"\bmeta\b|unallocated storage|Cannot access data pointer|incompatible tensor type|NestedTensorImpl", re.IGNORECASE
+)
 _SEVERAL = frozenset({tuple, list})
 _WAY_OUT = (
     "Profile it with real weights and without dry_run=True, target=, weights= or cache=, "

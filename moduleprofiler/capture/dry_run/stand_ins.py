@@ -45,7 +45,8 @@ class StandIns:
         twin = self._twin(tensor, known=not is_weight or tensor.numel() == 1)
         if twin is tensor:
             return tensor
-        if is_weight and type(twin) is Tensor:
+        # Code may ask for a tensor's class, and that class may add work.
+        if type(twin) is Tensor and (is_weight or (kind is not Tensor and not internals.has_own_dispatch(kind))):
             twin = internals.parameter_like(tensor, twin)
         elif tensor.requires_grad:
             twin.requires_grad_()
