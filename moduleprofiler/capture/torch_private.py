@@ -47,14 +47,16 @@ TENSOR_HOOK_SLOTS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 # They are taken from the C module, since libraries patch `torch.empty` and its like.
 _FUNCTIONS = _C._VariableFunctions
 BINDINGS: dict[str, Callable[..., Any]] = {
-    "aten::convolution": _FUNCTIONS.convolution,
-    "aten::native_batch_norm": _FUNCTIONS.native_batch_norm,
-    "aten::native_layer_norm": _FUNCTIONS.native_layer_norm,
-    "aten::mean.dim": _FUNCTIONS.mean,
-    "aten::transpose.int": _FUNCTIONS.transpose,
-    "aten::permute": _FUNCTIONS.permute,
-    "aten::view": _C.TensorBase.view,
-    "aten::expand": _C.TensorBase.expand,
+    **{
+        f"aten::{name}": getattr(home, name.partition(".")[0])
+        for home, names in (
+            (_FUNCTIONS, "convolution addmm native_batch_norm native_layer_norm mean.dim transpose.int permute t"),
+            (_FUNCTIONS, "add.Tensor mul.Tensor relu relu_ sigmoid"),
+            (_C._nn, "gelu silu silu_ hardswish hardswish_ hardsigmoid hardtanh_"),
+            (_C.TensorBase, "view expand add_.Tensor"),
+        )
+        for name in names.split()
+    },
     # The operator knows nothing of a default type of tensor, which may name a device.
     "aten::empty.memory_format": functools.partial(_FUNCTIONS.empty, device=torch.device("cpu")),
 }

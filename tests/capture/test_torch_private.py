@@ -1,5 +1,7 @@
 """torch's own bindings stand in for some operators, so they must do just what those do."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn, randn
@@ -11,11 +13,23 @@ from ..support.models import Net
 
 aten = torch.ops.aten
 IMAGE, ROW, NUMBER = torch.arange(24.0).view(2, 3, 2, 2), torch.tensor([1.0, 2, 3]), torch.tensor(2.0)
+PAIRS = [(ROW, NUMBER), (ROW.long(), 2.5), (2, ROW.half()), (ROW.bool(), True), (ROW, 1j), (2, 3)]
+ACTIVATIONS = ("relu", "relu_", "sigmoid", "gelu", "silu", "silu_", "hardswish", "hardswish_", "hardsigmoid")
 CALLS = [
     (aten.convolution.default, (IMAGE, randn(3, 1, 1, 1), None, [1, 1], [1, 0], [1, 1], False, [0, 0], 3), {}),
     (aten.native_batch_norm.default, (IMAGE, ROW, None, ROW, ROW, False, 0.1, 1e-5), {}),
     (aten.native_batch_norm.default, (IMAGE, None, None, None, None, True, 0.1, 1e-5), {}),
     (aten.native_layer_norm.default, (IMAGE, [2, 2], None, None, 1e-5), {}),
+    (aten.addmm.default, (ROW, randn(2, 4), randn(4, 3)), {"beta": 2, "alpha": 0.5}),
+    (aten.t.default, (randn(2, 4),), {}),
+    # A Python number may stand for either tensor.
+    *((overload, pair, {}) for overload in (aten.add.Tensor, aten.mul.Tensor) for pair in PAIRS),
+    (aten.add.Tensor, (ROW, ROW), {"alpha": 3}),
+    (aten.add_.Tensor, (ROW, 2), {"alpha": 3}),
+    *((getattr(aten, name).default, (ROW - 2,), {}) for name in ACTIVATIONS),
+    (aten.gelu.default, (ROW,), {"approximate": "tanh"}),
+    (aten.hardtanh_.default, (ROW,), {}),
+    (aten.hardtanh_.default, (ROW, 0, 2.5), {}),
     (aten.mean.dim, (IMAGE, [-1, 0], True), {}),
     (aten.mean.dim, (IMAGE, None), {"dtype": torch.float64}),
     (aten.mean.dim, (IMAGE, [], True), {}),
@@ -40,8 +54,7 @@ def described(result, with_values):
 @pytest.mark.parametrize(("overload", "args", "kwargs"), CALLS)
 def test_a_binding_gives_what_its_operator_does(overload, args, kwargs):
     has_values = overload is not aten.empty.memory_format
-    with torch.device("meta"):
-        bound, generic = binding_of(overload)(*args, **kwargs), overload(*args, **kwargs)
+    bound, generic = (function(*copy.deepcopy(args), **kwargs) for function in (binding_of(overload), overload))
     assert described(bound, has_values) == described(generic, has_values)
 
 
