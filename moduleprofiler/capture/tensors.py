@@ -43,6 +43,12 @@ def is_ordinary(tensor: Tensor) -> bool:
     return type(tensor) in _PLAIN and tensor.layout is torch.strided and not tensor.is_nested
 
 
+def is_opaque(tensor: Tensor) -> bool:
+    """Whether it hides its memory: that of mkldnn, or of a wrapper that does not say which tensors it holds."""
+    is_wrapper = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    return tensor.is_mkldnn or (is_wrapper and not hasattr(tensor, "__tensor_flatten__"))
+
+
 def shape_of(tensor: Tensor) -> Shape:
     """None stands for a ragged axis of a nested tensor."""
     if type(tensor) in _PLAIN:

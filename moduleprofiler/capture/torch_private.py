@@ -61,6 +61,9 @@ BINDINGS: dict[str, Callable[..., Any]] = {
     "aten::empty.memory_format": functools.partial(_FUNCTIONS.empty, device=torch.device("cpu")),
 }
 
+# The functions that put a tensor on foreign memory without running an operator.
+MEMORY_IMPORTERS = ((torch, "frombuffer"), (_C, "_from_dlpack"))
+
 # The variable through which each function of control flow reaches its operator.
 CONTROL_FLOW_OPERATORS = {
     name: (f"torch._higher_order_ops.{name}", variable)

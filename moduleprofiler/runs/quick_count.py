@@ -14,7 +14,6 @@ from ..capture.arguments import check_model, forward_workload
 from ..capture.dry_run.session import DryOptions
 from ..capture.dry_run.suitability import shapes_suffice
 from ..capture.objects import tensors_in
-from ..capture.tensors import PLAIN_TYPES
 from ..capture.tree import ModuleTree
 from ..capture.workload import Workload
 from ..records.notes import Note
@@ -29,12 +28,9 @@ _NO_INPUT = Note("nothing-called", "warning", "counts", "No input was given, so 
 
 
 def _may_skip_kernels(workload: Workload, tree: ModuleTree) -> bool:
-    inputs = tensors_in(workload.inputs)
-    tensors = [*itertools.islice(workload.model.parameters(), 1), *inputs]
+    tensors = [*itertools.islice(workload.model.parameters(), 1), *tensors_in(workload.inputs)]
     # Without real weights there is only one way, and it may rest on assumptions.
     if any(tensor.is_meta for tensor in tensors) or any(map(torch_private.is_fake, tensors[:1])):
-        return False
-    if not PLAIN_TYPES.issuperset(map(type, inputs)):  # A subclass may do anything with its values.
         return False
     device = tensors[0].device.type if tensors else "cpu"
     return not workload.takes_iterator and shapes_suffice(tree, device)

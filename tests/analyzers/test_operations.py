@@ -193,3 +193,9 @@ def test_fused_adam_writes_the_weight_and_both_moments():
 def test_operators_on_lists_write_their_first_list(work, moved):
     report = count(Net(lambda net, a, b: work(a, b)), torch.ones(10), torch.ones(10))
     assert (total(report, "read_bytes"), total(report, "written_bytes")) == moved
+
+
+@pytest.mark.filterwarnings("ignore::moduleprofiler.UncountedWarning")
+def test_a_cast_of_a_python_number_is_no_obstacle():
+    model = Net(lambda net, x: (torch._efficientzerotensor(3) * 2, net.layer(x)), layer=dense(3, 2))
+    assert ModuleProfiler(timing=False).profile(model, torch.ones(3)).macs == 6

@@ -316,6 +316,25 @@ def test_an_input_and_a_buffer_keep_their_class(profile):
     assert profile(model, torch.ones(4, 8).as_subclass(Image)).macs == (4 + 1) * 8 * 8
 
 
+def test_a_buffers_class_may_test_for_the_device():
+    class Twice(torch.Tensor):
+        def through(self, layer):
+            return layer(layer(self)) if self.is_cpu else layer(self)
+
+    model = Net(lambda net, x: net.seen.through(net.layer), layer=dense(8, 8), seen=torch.ones(1, 8).as_subclass(Twice))
+    assert mp.count(model, torch.ones(1)).macs == 2 * 8 * 8
+
+
+def test_a_dry_run_keeps_an_inputs_slots():
+    class Batch(torch.Tensor):
+        __slots__ = ("rows",)
+
+    x = torch.ones(4, 8).as_subclass(Batch)
+    x.rows = 3
+    model = Net(lambda net, x: net.layer(x[: getattr(x, "rows", 1)]), layer=dense(8, 8))
+    assert mp.ModuleProfiler(dry_run=True).profile(model, x).macs == 3 * 8 * 8
+
+
 def test_a_dry_run_that_assigns_real_data_says_what_it_lacks():
     model = Net(lambda net, x: setattr(net.layer.weight, "data", torch.ones(2, 2)), layer=dense(2, 2))
     with pytest.raises(mp.MissingValueError, match="Shapes alone are not enough"):

@@ -35,7 +35,7 @@ class AutocastWatch(Listener):
             self.dtype = next(map(torch.get_autocast_dtype, enabled), None)
 
     def operator_ran(self, operator: Operator, call: Call) -> None:
-        if self.dtype is None and call.first.dtype is torch.float32:
+        if self.dtype is None and call.inputs and call.first.dtype is torch.float32:
             kind, dtype = call.out.device.type, call.out.dtype
             if kind in _DEVICE_TYPES and dtype is torch.get_autocast_dtype(kind) and torch_private.is_inside_autocast():
                 self.dtype = dtype

@@ -140,8 +140,10 @@ class MemoryAnalyzer(Analyzer):
         return self._held
 
     def is_new(self, tensor: Tensor) -> bool:
-        """Whether a tensor's memory was made during the run."""
-        return is_ordinary(tensor) and torch_private.storage_address(tensor) in self._live
+        """Whether a tensor's memory, or any part of it, was made during the run."""
+        if is_ordinary(tensor):
+            return torch_private.storage_address(tensor) in self._live
+        return not self._live.keys().isdisjoint(storages_of(plain_parts(tensor)))
 
     def lifetime_at(self, address: int) -> Lifetime | None:
         _ = self.held

@@ -95,10 +95,6 @@ def is_view(tensor: Tensor) -> bool:
     return bool(tensor._is_view())
 
 
-def has_own_dispatch(kind: type[Tensor]) -> bool:
-    return kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
-
-
 def parameter_like(parameter: Tensor, data: Tensor) -> Tensor:
     """A parameter or tensor of the same class, without running that class's constructor. `data` must be new."""
     if type(parameter) is not torch.nn.Parameter or data._base is not None:

@@ -117,7 +117,7 @@ class DryRun(Execution):
         self._assumptions = Assumptions(self._values, self._place.name) if options.may_assume else None
         self._executor = ShapeOnlyExecutor(device, self._values, self._assumptions, most_floats)
         self._made = leftovers.watch(self._values) if leftovers and _own_device(workload) != "meta" else None
-        self._stand_ins = StandIns(self._values)
+        self._stand_ins = StandIns(self._values, trusts_subclasses=options.may_assume)
         self._choice = KernelChoice(device, self._place.doubt)
         self._autocast = Autocast("cuda" if device == "cuda" else "cpu")
         self._shares = storage_formats.Shares()

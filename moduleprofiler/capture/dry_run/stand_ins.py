@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from ...errors import MissingValueError
 from .. import torch_private
 from ..execution import Arguments
-from ..objects import ATOMS
+from ..objects import ABSENT, ATOMS, slot_value, slots_of
+from ..tensors import is_opaque
 from . import internals
 from .known_values import KnownValues
 from .layouts import empty
@@ -19,8 +20,9 @@ _NEVER_TENSORS = ATOMS | {tuple, dict, OrderedDict, set}
 
 
 class StandIns:
-    def __init__(self, values: KnownValues) -> None:
-        self._values = values
+    def __init__(self, values: KnownValues, *, trusts_subclasses: bool) -> None:
+        """A subclass of `Tensor` may act differently on meta, which nobody would notice."""
+        self._values, self._trusts_subclasses = values, trusts_subclasses
         self._made: dict[int, tuple[Tensor, Tensor]] = {}
 
     def of(self, tensor: Tensor) -> Tensor:
@@ -42,12 +44,18 @@ class StandIns:
     def _make(self, tensor: Tensor) -> Tensor:
         kind = type(tensor)
         is_weight = kind is nn.Parameter or (kind is not Tensor and isinstance(tensor, nn.Parameter))
+        is_subclass = not is_weight and kind is not Tensor and not torch_private.is_fake(tensor)
+        if is_subclass and (not self._trusts_subclasses or is_opaque(tensor)):
+            raise MissingValueError(f"A {kind.__name__} has no form without values.")
         twin = self._twin(tensor, known=not is_weight or tensor.numel() == 1)
         if twin is tensor:
             return tensor
         # Code may ask for a tensor's class, and that class may add work.
-        if type(twin) is Tensor and (is_weight or (kind is not Tensor and not internals.has_own_dispatch(kind))):
+        if type(twin) is Tensor and (is_weight or is_subclass):
             twin = internals.parameter_like(tensor, twin)
+            for slot in slots_of(kind):
+                if (value := slot_value(tensor, slot)) is not ABSENT:
+                    slot.__set__(twin, value)
         elif tensor.requires_grad:
             twin.requires_grad_()
         if vars(tensor):

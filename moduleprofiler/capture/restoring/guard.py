@@ -14,7 +14,7 @@ from ...records.phases import BACKWARD, Phase
 from .. import torch_private
 from ..autograd import parameters_behind
 from ..objects import tensors_in
-from ..tensors import bytes_of, plain_parts
+from ..tensors import bytes_of, is_opaque, plain_parts, storages_of
 from ..tree import ModuleTree, Node
 from ..watching.listener import Listener
 from ..watching.watcher import OperatorWatcher
@@ -151,9 +151,7 @@ class Guard(Listener):
 
     def _may_be_new(self, tensor: Tensor) -> bool:
         """Undoing a write to such memory could spoil a table that the model has built for later calls."""
-        # A buffer of Python's or another library's comes in without any operator, and cannot be resized.
-        storages = (part.untyped_storage() for part in plain_parts(tensor))
-        return any(torch_private.address_of(each) in self._adopted or not each.resizable() for each in storages)
+        return is_opaque(tensor) or not self._adopted.isdisjoint(storages_of(plain_parts(tensor)))
 
     def expect_unseen_writes(self) -> None:
         """Timed runs are not watched, and with other data they may write where the counting pass did not."""

@@ -126,6 +126,8 @@ class TensorStates:
 
     def owns(self, tensor: Tensor) -> bool:
         """Whether its memory is that of a remembered tensor."""
+        if tensor.is_mkldnn:
+            return any(known is tensor for known in self.tensors)
         # Most runs write only to their own tensors, and never get here.
         for group in self._groups[self._indexed :]:
             for known, alias in zip(group.tensors, group.aliases, strict=True):

@@ -19,8 +19,9 @@ def _unexpanded(tensor: Tensor) -> Tensor:
 
 
 def _bits(tensor: Tensor) -> Tensor:
-    """As numbers, 0.0 equals -0.0, and NaN equals nothing."""
-    return tensor.resolve_neg().view(_INTEGERS[tensor.element_size()]) if tensor.is_floating_point() else tensor
+    """As numbers, 0.0 equals -0.0, NaN equals nothing, and some dtypes cannot be compared."""
+    integers = None if tensor.is_quantized else _INTEGERS.get(tensor.element_size())
+    return tensor if integers is None else tensor.resolve_conj().resolve_neg().view(integers)
 
 
 class _SavedStorage:

@@ -1,8 +1,9 @@
-"""Notices the ways in which work leaves the model's tree or torch's dispatcher."""
+"""Notices the ways in which work leaves the model's tree or torch's dispatcher, and memory comes in."""
 
 import contextlib
+import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import torch
@@ -20,6 +21,8 @@ class Lookout(Protocol):
 
     def graph_replayed(self) -> None: ...
 
+    def memory_adopted(self, tensor: Tensor) -> None: ...
+
 
 class _Lookouts(threading.local):
     def __init__(self) -> None:
@@ -34,6 +37,13 @@ def _call_module(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     for lookout in _thread.active:
         lookout.unhooked_module_called(module)
     return torch_private.plain_call(module)(*args, **kwargs)
+
+
+def _import_memory(function: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> Tensor:
+    tensor = function(*args, **kwargs)
+    for lookout in _thread.active:
+        lookout.memory_adopted(tensor)
+    return tensor
 
 
 @shared
@@ -55,7 +65,10 @@ def _intercepting() -> Iterator[None]:
         patched(nn.Module, torch_private.CALL_SLOT, _call_module),
         patched(Tensor, "numpy", numpy),
         patched(torch.cuda.CUDAGraph, "replay", replay),
+        contextlib.ExitStack() as undo,
     ):
+        for owner, name in torch_private.MEMORY_IMPORTERS:
+            undo.enter_context(patched(owner, name, functools.partial(_import_memory, getattr(owner, name))))
         yield
 
 

@@ -31,6 +31,29 @@ def test_a_table_that_the_run_builds_for_later_keeps_its_values(source, profile)
     assert table().tolist() == [7, 7]
 
 
+class Marked(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor.to_sparse, torch.Tensor.to_mkldnn, lambda t: t.as_subclass(Marked)])
+def test_a_table_of_any_kind_keeps_its_values(kind):
+    table = functools.cache(lambda: kind(torch.ones(2)).mul_(7))
+    count(Net(lambda net, x: x * table().to_dense()), torch.ones(2))
+    assert table().to_dense().tolist() == [7, 7]
+
+
+def test_older_foreign_memory_is_put_back_though_no_walk_finds_it():
+    older = torch.from_numpy(np.zeros(2, "f"))
+    count(Net(lambda net, x: older.add_(x)), torch.ones(2))
+    assert older.tolist() == [0, 0]
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_an_untouched_buffer_that_torch_cannot_compare_gets_no_warning():
+    model = Net(lambda net, x: x + 1, held=torch.zeros(2, dtype=torch.complex32))
+    assert not ModuleProfiler(iterations=1, warmup=0).profile(model, torch.ones(3)).data.has_note("not-restored")
+
+
 def test_weights_that_move_to_shared_memory_keep_their_values():
     model = Net(lambda net, x: net.share_memory(), weight=nn.Parameter(torch.tensor([1.0, 2])))
     count(model, torch.ones(2))
