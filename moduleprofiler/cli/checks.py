@@ -134,14 +134,6 @@ def _sizing_slips(options: Options) -> Iterator[str]:
         yield "--utilization needs a timed run."
 
 
-def _view_slips(options: Options) -> Iterator[str]:
-    view = options.view
-    # These sort by the main measure.
-    is_sorted = view.sort_by or view.top or view.group_by or options.output.kernels
-    if view.ascending and not is_sorted:
-        yield "--ascending needs --sort-by."
-
-
 def _comparing_slips(options: Options) -> Iterator[str]:
     comparing, count = options.comparing, options.row_count
     if comparing.diff and count != 2:
@@ -158,7 +150,7 @@ def _comparing_slips(options: Options) -> Iterator[str]:
 
 def check(options: Options) -> None:
     _check_output(options.output, options.flags)
-    for slips in (_machine_slips, _source_slips, _sizing_slips, _run_slips, _comparing_slips, _view_slips):
+    for slips in (_machine_slips, _source_slips, _sizing_slips, _run_slips, _comparing_slips):
         if (slip := next(slips(options), None)) is not None:
             raise OptionError(slip)
     view = options.view

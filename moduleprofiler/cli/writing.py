@@ -33,6 +33,10 @@ def _print(content: str | bytes, encoding: str = "utf-8") -> None:
 def _check_view(result: Exportable, view: dict[str, Any]) -> None:
     """A wrong view option is reported before any file is written."""
     document = result.document(**view)
+    # These sort by the main measure, and a saved result may have an order of its own.
+    is_unsorted = "ascending" in view and view.keys().isdisjoint(("sort_by", "top", "group_by"))
+    if is_unsorted and result.to_dict().get("view", {}).keys().isdisjoint(("sort_by", "top")):
+        raise OptionError("--ascending needs --sort-by.")
     is_about_shapes = "batch_axis" in view and not isinstance(result, View)
     if is_about_shapes and not any(field.to_unbatched_text for field in document.table.fields):
         raise OptionError("--no-batch-axis does not apply, since this table has no shapes.")

@@ -3,7 +3,7 @@
 import abc
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from ..document.charts import Chart
@@ -85,6 +85,10 @@ class ResultTable(Exportable):
         """What `to_dict` holds beside the rows."""
         return {}
 
+    def _module_names(self) -> Iterable[str]:
+        """The names and types that `hide` may match, though no row shows them."""
+        return ()
+
     def _follow_options(self) -> None:
         """Called on a new view, for a result whose records depend on its options."""
 
@@ -103,7 +107,7 @@ class ResultTable(Exportable):
             chosen._follow_options()
         chosen._check_columns()
         if options.get("hide"):
-            warn_of_unmatched(chosen._options.hide, chosen.view(hide=None)._document)
+            warn_of_unmatched(chosen._options.hide, chosen.view(hide=None)._document, chosen._module_names())
         return chosen
 
     def _check_columns(self) -> None:

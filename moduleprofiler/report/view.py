@@ -120,10 +120,10 @@ class View(Exportable):
         return draw(replace(chart, title=chosen.caption or f"{chosen.title or self._data.name}: {chart.title}"), ax)
 
     def _saved_options(self) -> Record:
-        """How it is displayed, unless that is as usual. A title is saved as the model's name."""
+        """How it is displayed, unless that is as usual. A title is saved as the name, and nothing is sorted."""
         from ..records.codec import encode
 
-        changes = replace(self._options, title=None).changes()
+        changes = replace(self._options, title=None, ascending=None).changes()
         return {"view": encode(changes)} if changes else {}
 
     def _restore_options(self, raw: Record) -> None:

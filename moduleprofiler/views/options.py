@@ -153,6 +153,8 @@ class ViewOptions:
             if name not in OPTION_NAMES:
                 raise unknown_choice("option", name, OPTION_NAMES)
         checked: dict[str, Any] = {name: _reader_of(name)(value, name) for name, value in changes.items()}
+        if checked.get("table", "modules") != "modules":  # Only the table of modules folds.
+            checked.setdefault("fold", None)
         return dataclasses.replace(self, **checked)
 
     def changes(self) -> dict[str, Any]:

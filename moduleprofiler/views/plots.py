@@ -59,7 +59,7 @@ def _operator_bars(data: ProfileData, options: ViewOptions, table: str, by: str 
         by = listing(data, table).main if by == "time_ms" else listing(data, table).measures[-1]
     by = by or listing(data, table).main
     keys = options.group_by or ("operator",)
-    chosen = chosen_listing(data, replace(options, table=table, group_by=keys, sort_by=by, ascending=None))
+    chosen = chosen_listing(data, replace(options, table=table, group_by=keys, sort_by=by, ascending=None, fold=None))
     (column,) = pick_columns(chosen.columns, [by])
     axis = _axis(column)
     records = [record for record in chosen.records if (record[by] or 0) > 0]

@@ -173,6 +173,18 @@ def test_a_name_that_matches_nothing_gets_a_warning(run, option, warning):
     assert warning in err if warning else err == ""
 
 
+def test_a_diff_hides_types_without_a_warning(run):
+    status, _, err = run(f"{SAMPLE} {SAMPLE} --diff --hide ReLU")
+    assert (status, err) == (0, "")
+
+
+def test_a_saved_order_can_be_reversed(run, saved):
+    saved("own.py:build -i 1x8 --no-timing")
+    run(f"saved.json {SAMPLE} --sort-by macs -o both.json")
+    rows = csv.DictReader(io.StringIO(run("both.json --ascending -f csv")[1]))
+    assert [int(row["macs"]) for row in rows] == [8 * 4 + 4 * 2, 262_144 + 40_960]
+
+
 def test_a_missing_library_says_what_to_install(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     assert "pip install timm" in run("timm:resnet18")[2]

@@ -174,6 +174,14 @@ def test_display_options_are_saved(make, tmp_path):
     assert all(text in loaded.to_markdown() for text in ("Ours", "Stem", "0.2621", "A note."))
 
 
+def test_a_report_saved_unfolded_still_lists_its_operators(tmp_path):
+    count(nested(), randn(3, 4)).save(tmp_path / "r.json", fold=False, ascending=True)
+    loaded = load(tmp_path / "r.json")
+    assert loaded.operators().macs.tolist() == [48, 48]
+    assert loaded.view(table="architecture").to_dataframe().macs.sum() == 96
+    assert [bar.get_width() for bar in loaded.plot("operators", "macs").axes[0].patches] == [96]
+
+
 def test_notes_of_version_1_get_their_codes(tmp_path):
     notes = [
         {"topic": "counts", "text": "Only chosen submodules were recorded, so the totals are not the whole model's."}

@@ -166,6 +166,9 @@ class Diff(ResultTable):
                 figures.append(Figure(f"{head.key}After", f"{head.title} after", measure.quantity, now, detail))
         return figures
 
+    def _module_names(self) -> list[str]:
+        return [row[key] for data in self._profiles.values() for row in data.modules for key in ("module", "type")]
+
     def _caption(self) -> str:
         amounts = []
         for measure, noun in ((MEASURES["params"], "parameters"), (MEASURES["macs"], "MACs")):
