@@ -1,11 +1,15 @@
 """Finds what slips it can before the slow work. An option that cannot apply is an error, and never ignored."""
 
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from ..errors import OptionError
+from ..errors import OptionError, OptionWarning
 from ..exporters.registry import exporter_for, exporter_named
+from ..report.exportable import Exportable
+from ..report.view import View
 from ..sources.naming import Kind
 from ..views.modules.block_values import shown_column
 from .options import Options, Output
@@ -159,3 +163,23 @@ def check(options: Options) -> None:
     if is_plain and options.sources[0].kind is not Kind.SAVED and view.table in (None, "modules"):
         for name in filter(None, [*(view.columns or ()), view.sort_by]):
             shown_column(name.lower())
+
+
+def check_view(result: Exportable, view: dict[str, Any]) -> None:
+    """What shows only once there is a result. It is reported before any file is written."""
+    document = result.document(**view)
+    # These sort by the main measure, and a saved result may have an order of its own.
+    is_unsorted = "ascending" in view and view.keys().isdisjoint(("sort_by", "top", "group_by"))
+    if is_unsorted and result.to_dict().get("view", {}).keys().isdisjoint(("sort_by", "top")):
+        raise OptionError("--ascending needs --sort-by.")
+    is_about_shapes = "batch_axis" in view and not isinstance(result, View)
+    if is_about_shapes and not any(field.to_unbatched_text for field in document.table.fields):
+        raise OptionError("--no-batch-axis does not apply, since this table has no shapes.")
+    if "labels" in view:
+        explorer = document.explorer()
+        tables = [document.table, *([explorer.table] if explorer else [])]
+        shown = {str(row.label) for table in tables for row in table.all_rows}
+        shown |= {field.title for table in tables for field in table.fields}
+        for name, text in view["labels"].items():
+            if not any(text in label for label in shown):
+                warnings.warn(f"--rename: {name!r} matches no row or column.", OptionWarning, stacklevel=1)

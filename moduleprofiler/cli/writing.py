@@ -2,15 +2,15 @@
 
 import os
 import sys
-import warnings
 from typing import Any
 
-from ..errors import OptionError, OptionWarning
+from ..errors import OptionError
 from ..exporters.registry import exporter_for, exporter_named
 from ..exporters.text import console_options
 from ..report.exportable import Exportable
 from ..report.report import Report
 from ..report.view import View
+from .checks import check_view
 from .options import Output
 
 
@@ -30,30 +30,10 @@ def _print(content: str | bytes, encoding: str = "utf-8") -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _check_view(result: Exportable, view: dict[str, Any]) -> None:
-    """A wrong view option is reported before any file is written."""
-    document = result.document(**view)
-    # These sort by the main measure, and a saved result may have an order of its own.
-    is_unsorted = "ascending" in view and view.keys().isdisjoint(("sort_by", "top", "group_by"))
-    if is_unsorted and result.to_dict().get("view", {}).keys().isdisjoint(("sort_by", "top")):
-        raise OptionError("--ascending needs --sort-by.")
-    is_about_shapes = "batch_axis" in view and not isinstance(result, View)
-    if is_about_shapes and not any(field.to_unbatched_text for field in document.table.fields):
-        raise OptionError("--no-batch-axis does not apply, since this table has no shapes.")
-    if "labels" in view:
-        explorer = document.explorer()
-        tables = [document.table, *([explorer.table] if explorer else [])]
-        shown = {str(row.label) for table in tables for row in table.all_rows}
-        shown |= {field.title for table in tables for field in table.fields}
-        for name, text in view["labels"].items():
-            if not any(text in label for label in shown):
-                warnings.warn(f"--rename: {name!r} matches no row or column.", OptionWarning, stacklevel=1)
-
-
 def write(result: Exportable, view: dict[str, Any], output: Output, preface: Exportable | None) -> None:
     if output.trace and not isinstance(result, Report):
         raise OptionError(f"--trace is for a report, and this is a {type(result).__name__}.")
-    _check_view(result, view)
+    check_view(result, view)
 
     def chosen(format_name: str) -> dict[str, Any]:
         """A report's JSON is the saved report, which keeps everything whatever the view."""

@@ -47,8 +47,10 @@ def _groups_used(call: Call) -> int:
 
 def _results(call: Call) -> Sequence[Tensor]:
     """An operator on lists, or a user's own, may return nothing and leave its results in its arguments."""
-    if call.outputs or not call.name.startswith("aten::_fused_") or call.has("grad_scale"):
-        return call.outputs or call.written
+    if call.outputs:
+        return call.outputs
+    if not call.name.startswith("aten::_fused_") or call.has("grad_scale"):
+        return call.written
     # A fused optimizer writes the gradients only to unscale them.
     gradients = set(map(id, call.get("grads", default=())))
     return [tensor for tensor in call.written if id(tensor) not in gradients]

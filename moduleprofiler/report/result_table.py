@@ -12,7 +12,7 @@ from ..document.page import Advice, Explorer, Page, Run
 from ..document.table import Table
 from ..records.codec import decode, encode
 from ..records.columns import Column
-from ..records.data import Record
+from ..records.data import ProfileData, Record
 from ..records.saving import plain_records, stamped
 from ..views.display import presented
 from ..views.fields import data_table
@@ -85,8 +85,8 @@ class ResultTable(Exportable):
         """What `to_dict` holds beside the rows."""
         return {}
 
-    def _module_names(self) -> Iterable[str]:
-        """The names and types that `hide` may match, though no row shows them."""
+    def _hideable(self) -> Iterable[ProfileData]:
+        """Those whose modules `hide` may match, though no row shows them."""
         return ()
 
     def _follow_options(self) -> None:
@@ -107,7 +107,7 @@ class ResultTable(Exportable):
             chosen._follow_options()
         chosen._check_columns()
         if options.get("hide"):
-            warn_of_unmatched(chosen._options.hide, chosen.view(hide=None)._document, chosen._module_names())
+            warn_of_unmatched(chosen._options.hide, chosen.view(hide=None)._document, chosen._hideable())
         return chosen
 
     def _check_columns(self) -> None:

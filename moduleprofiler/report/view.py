@@ -42,8 +42,7 @@ class View(Exportable):
             return self
         chosen = self._options.updated(options)
         if "hide" in options:
-            modules = (row[key] for row in self._data.modules for key in ("module", "type"))
-            warn_of_unmatched(chosen.hide, self._viewed(replace(chosen, hide=())).document, modules)
+            warn_of_unmatched(chosen.hide, self._viewed(replace(chosen, hide=())).document, [self._data])
         return self._viewed(chosen)
 
     def _viewed(self, options: ViewOptions) -> "View":

@@ -32,8 +32,10 @@ def autocast_dtype(value: torch.dtype | str | None) -> torch.dtype | None:
 
 def may_be_setting(name: str, value: Any) -> bool:
     """Whether a keyword for the model could have been meant for the profiler."""
-    if name not in _COMMON_WORDS or not isinstance(value, str | torch.dtype):
-        return name in NAMES and name not in _COMMON_WORDS
+    if name not in _COMMON_WORDS:
+        return name in NAMES
+    if not isinstance(value, str | torch.dtype):
+        return False
     given: dict[str, Any] = {name: value}
     try:
         DryOptions(autocast=autocast_dtype(given.pop("autocast", None)), **given)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ..document.document import Document
 from ..errors import OptionWarning
+from ..records.data import ProfileData
 from .display import names_of
 from .modules.block_values import SHOWN_COLUMNS
 from .modules.cutting import REGULARISER
@@ -30,10 +31,10 @@ def _row_names(document: Document) -> Iterator[str]:
             yield from (str(name) for name in (row.label, *map(row.values.get, keys)) if name is not None)
 
 
-def warn_of_unmatched(hide: Iterable[str], unhidden: Callable[[], Document], modules: Iterable[str] = ()) -> None:
+def warn_of_unmatched(hide: Iterable[str], unhidden: Callable[[], Document], profiles: Iterable[ProfileData]) -> None:
     """A warning and no error, since one list may serve models that lack some of its layers.
 
-    `modules` are names and types that count as known, though the document may not show them.
+    The names and types of the modules in `profiles` count as known, though the document may not show them.
     """
     # Tables leave dropout and identities out anyway, so their absence is no surprise.
     entries = [entry for entry in hide if not REGULARISER.fullmatch(entry) and entry.lower() not in SHOWN_COLUMNS]
@@ -41,7 +42,7 @@ def warn_of_unmatched(hide: Iterable[str], unhidden: Callable[[], Document], mod
     def unmatched(names: set[str]) -> list[str]:
         return [entry for entry in entries if not ViewOptions(hide=(entry,)).hides(*names)]
 
-    names = set(modules)
+    names = {row[key] for data in profiles for row in data.modules for key in ("module", "type")}
     if not (entries := unmatched(names)):
         return
     document = unhidden()

@@ -58,6 +58,12 @@ def test_a_binding_gives_what_its_operator_does(overload, args, kwargs):
     assert described(bound, has_values) == described(generic, has_values)
 
 
+def test_the_binding_of_empty_ignores_the_default_device_as_its_operator_does():
+    overload = aten.empty.memory_format
+    with torch.device("meta"):
+        assert binding_of(overload)([2]).device == overload([2]).device == torch.device("cpu")
+
+
 def test_every_binding_is_compared():
     assert {overload.name() for overload, _, _ in CALLS} == BINDINGS.keys()
 

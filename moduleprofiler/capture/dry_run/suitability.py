@@ -28,7 +28,7 @@ def _tests_for(code: CodeType, device: str) -> bool:
     def names_it(constant: object) -> bool:
         return constant == device or (isinstance(constant, tuple | frozenset) and device in constant)
 
-    if f"is_{device}" in code.co_names or _tests_legacy_type(code):
+    if f"is_{device}" in code.co_names:
         return True
     steps = itertools.pairwise(dis.get_instructions(code)) if any(map(names_it, code.co_consts)) else ()
     return any(names_it(step.argval) for step, after in steps if after.opname in _USES)
@@ -79,8 +79,9 @@ def _can_tell(start: Any, kind: type, device: str) -> bool:
         if not isinstance(function, FunctionType) or function in seen or not _is_foreign(function.__module__):
             continue
         seen.add(function)
-        if any(_tests_for(code, name) for code in code_within(function.__code__) for name in (device, "meta")):
-            return True
+        for code in code_within(function.__code__):
+            if _tests_for(code, device) or _tests_for(code, "meta") or _tests_legacy_type(code):
+                return True
         for value in _named_by(function, kind):
             is_function = isinstance(value, FunctionType)
             if is_function and (value.__module__ == function.__module__ or value.__name__ == function.__name__):

@@ -12,7 +12,7 @@ from ...document.text import listed
 from ...errors import OptionError
 from ...records.codec import decode
 from ...records.columns import OWN, ROOT, Column, text
-from ...records.data import Record
+from ...records.data import ProfileData, Record
 from ...records.saving import from_plain, to_plain
 from ...views.context import MACS_CONVENTION
 from ...views.fields import make_table
@@ -166,8 +166,8 @@ class Diff(ResultTable):
                 figures.append(Figure(f"{head.key}After", f"{head.title} after", measure.quantity, now, detail))
         return figures
 
-    def _module_names(self) -> list[str]:
-        return [row[key] for data in self._profiles.values() for row in data.modules for key in ("module", "type")]
+    def _hideable(self) -> list[ProfileData]:
+        return [self.before.data, self.after.data]
 
     def _caption(self) -> str:
         amounts = []
